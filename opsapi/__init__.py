@@ -1,0 +1,48 @@
+"""Neural-network operators written once: eager or compiled, with exact integers."""
+
+import importlib
+from types import ModuleType
+
+from opsapi import arrays, backends, ops, quant, workloads
+from opsapi._jit import jit
+from opsapi.backends import available_backends, use_backend
+from opsapi.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    BackendError,
+    DescriptorError,
+    OpsapiError,
+    TraceError,
+)
+from opsapi.quant import Arithmetic, Constant, TensorInfo
+from opsapi.workloads import Workload, supports
+from opsapi.workloads.profiling import profile
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "Arithmetic",
+    "BackendError",
+    "Constant",
+    "DescriptorError",
+    "OpsapiError",
+    "TensorInfo",
+    "TraceError",
+    "Workload",
+    "arrays",
+    "available_backends",
+    "backends",
+    "jit",
+    "ops",
+    "profile",
+    "quant",
+    "supports",
+    "use_backend",
+    "workloads",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "testing":  # It needs pytest, so it is imported on first use.
+        return importlib.import_module("opsapi.testing")
+    raise AttributeError(f"module 'opsapi' has no attribute {name!r}")

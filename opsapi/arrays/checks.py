@@ -1,0 +1,70 @@
+"""Checks of the arguments that many operators share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays.dtypes import Shape
+from opsapi.errors import ArgumentError, ArgumentTypeError
+
+
+def integer(name: str, value: Any, *, least: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise ArgumentTypeError(f"{name} must be an integer but got {value!r}")
+    if least is not None and value < least:
+        raise ArgumentError(f"{name} must be at least {least} but got {value}")
+    return operator.index(value)
+
+
+def sequence(name: str, values: Any, of: str) -> tuple[Any, ...]:
+    if isinstance(values, np.ndarray) and values.ndim:
+        return tuple(values.tolist())
+    if isinstance(values, str) or not isinstance(values, Sequence):
+        raise ArgumentTypeError(f"{name} must be a sequence of {of} but got {values!r}")
+    return tuple(values)
+
+
+def integers(name: str, values: Any, *, least: int | None = None) -> tuple[int, ...]:
+    items = sequence(name, values, "integers")
+    return tuple(integer(f"each of {name}", item, least=least) for item in items)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(
+            f"{name} must be one of {', '.join(map(repr, choices))} but got {value!r}"
+        )
+
+
+def axis(value: Any, rank: int) -> int:
+    """Return an axis counted from the front; a negative one counts from the end."""
+    position = integer("axis", value)
+    if not -rank <= position < rank:
+        valid = f"axes {-rank} to {rank - 1}" if rank else "no axes"
+        raise ArgumentError(f"got axis {position}, but rank {rank} has {valid}")
+    return position % rank
+
+
+def axes(values: Any, rank: int) -> tuple[int, ...]:
+    """Return distinct axes, given one, several, or None for all."""
+    if values is None:
+        return tuple(range(rank))
+    listed = values if np.ndim(values) else (values,)
+    positions = tuple(axis(value, rank) for value in listed)
+    if len(set(positions)) < len(positions):
+        raise ArgumentError(f"axes {tuple(listed)} repeat an axis; name each once")
+    return positions
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ArgumentError(
+            f"shapes {' and '.join(map(str, shapes))} do not broadcast: aligned at "
+            "the last axis, sizes must be equal or 1"
+        ) from None

@@ -1,0 +1,88 @@
+"""Data types. NumPy's dtype objects name them, whichever library holds the array."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from opsapi.errors import ArgumentTypeError
+
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL: DType = np.dtype("bool")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT16: DType = np.dtype("float16")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+_INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+_FLOATS = [BFLOAT16, FLOAT16, FLOAT32, FLOAT64]
+NAMED: dict[str, DType] = {t.name: t for t in (BOOL, *_INTEGERS, *_FLOATS)}
+
+
+class Spec(NamedTuple):
+    """The shape and data type of an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def as_dtype(like: Any, /) -> DType:
+    """Return the dtype that a name, a scalar type or any library's dtype stands for."""
+    spelling = np.dtype(like) if isinstance(like, type) else like
+    name = str(spelling).rpartition(".")[2]  # Such as "torch.int8".
+    if name not in NAMED:
+        raise ArgumentTypeError(
+            f"data type {str(spelling)!r} is not supported; "
+            f"use one of {', '.join(NAMED)}, in native byte order"
+        )
+    return NAMED[name]
+
+
+def dtype_of(x: Any, /) -> DType:
+    """Return the dtype of an array of any library."""
+    return _recalled(x.dtype.__class__, x.dtype)
+
+
+@cache
+def _recalled(_: Any, dtype: Any) -> DType:
+    # The class is part of the key since some libraries' dtypes warn when compared
+    # with another library's.
+    return as_dtype(dtype)
+
+
+def is_float(dtype: DType, /) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_integer(dtype: DType, /) -> bool:
+    return dtype.kind in "iu"
+
+
+@cache
+def limits(dtype: DType, /) -> tuple[Any, Any]:
+    """Return the least and the greatest value of a type: infinities for floats."""
+    if is_float(dtype):
+        return -math.inf, math.inf
+    if dtype == BOOL:
+        return False, True
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def working_type(dtype: DType, /) -> DType:
+    """Return the type to compute in: float32 for 16-bit floats, else the same."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype

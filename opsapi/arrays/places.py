@@ -1,0 +1,164 @@
+"""Where arrays live, and how they get from one library or device to another."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from opsapi.arrays.dtypes import BFLOAT16, Spec, dtype_of
+from opsapi.arrays.libraries import TRACED, Array, library, module, native_dtype
+from opsapi.errors import ArgumentTypeError
+
+_BITS16 = np.dtype("int16")
+
+
+class Place(NamedTuple):
+    """A library and one of its devices. CuPy's go by their numbers."""
+
+    library: str
+    device: Any = None
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the CUDA device, if this is one."""
+        if self.library == "cupy":
+            return self.device
+        if self.library == "torch" and self.device and self.device.type == "cuda":
+            return self.device.index
+        if self.library == "jax" and getattr(self.device, "platform", "") == "gpu":
+            return self.device.local_hardware_id
+        return None
+
+    def entered(self) -> AbstractContextManager[Any]:
+        """Make this the current device, in the library that goes by one."""
+        if self.library == "cupy":
+            return sys.modules["cupy"].cuda.Device(self.device)
+        return nullcontext()
+
+
+HOST = Place("numpy")
+
+
+def place_of(x: Array, /) -> Place:
+    name = library(x)
+    if name in ("numpy", TRACED):
+        return Place(name)
+    return Place(name, x.device.id if name == "cupy" else compat.device(x))
+
+
+def default_place(name: str, /) -> Place:
+    """Return where a library makes new arrays. Raises if it cannot make any."""
+    return place_of(module(name).empty((1,)))
+
+
+def with_64_bits(place: Place, /) -> AbstractContextManager[Any]:
+    """Make the 64-bit types available, in the library that hides them."""
+    if place.library == "jax":
+        return sys.modules["jax"].enable_x64(True)
+    return nullcontext()
+
+
+def zeros(spec: Spec, place: Place, /) -> Array:
+    dtype = native_dtype(place.library, spec.dtype)
+    on = {} if place.library == "cupy" else {"device": place.device}
+    with place.entered():
+        return module(place.library).zeros(spec.shape, dtype=dtype, **on)
+
+
+def assign(target: Array, values: Array, /) -> None:
+    """Overwrite an array with values from anywhere."""
+    place = place_of(target)
+    with place.entered():
+        target[...] = move(values, place)
+
+
+def move(x: Array, place: Place, /) -> Array:
+    """Return the values of ``x`` in another place, sharing memory if that is safe."""
+    if place.library == TRACED:
+        return module(TRACED).asarray(x)
+    source = place_of(x)
+    if source == place:
+        return np.asarray(x) if place == HOST else x
+    if source.library == TRACED:
+        raise ArgumentTypeError("a traced array has no values yet; use opsapi.ops")
+    dtype = dtype_of(x)
+    if dtype == BFLOAT16:  # The libraries exchange it only as bits.
+        bits = move(x.view(native_dtype(source.library, _BITS16)), place)
+        return bits.view(native_dtype(place.library, dtype))
+    wanted = native_dtype(place.library, dtype)
+    if source.library == "torch":
+        x = x.detach().resolve_neg()
+    xp = module(place.library)
+    with place.entered():
+        if source.gpu is not None and source.gpu == place.gpu:
+            # DLPack orders the two libraries' streams. Not all take every stride.
+            packed = module("cupy").asarray(x, order="C") if "cupy" in source else x
+            return xp.from_dlpack(packed)
+        host = _to_host(x, source)
+        if place == HOST:
+            return host
+        if place.library == "cupy":
+            return xp.asarray(host)
+        # JAX's arrays are immutable, so they must not share the caller's memory.
+        own = (
+            host.copy()
+            if place.library == "jax"
+            else np.require(host, None, ["C", "A", "W"])
+        )
+        if any(stride < 0 for stride in own.strides):  # On an axis of length 1.
+            own = own.copy()
+        return xp.asarray(own, dtype=wanted, device=place.device)
+
+
+def _to_host(x: Array, source: Place) -> Array:
+    if source.library == "cupy":
+        return x.get()
+    if source.library == "torch":
+        return x.cpu().numpy()
+    if source.library == "numpy":
+        return np.asarray(x)
+    if source.library == "jax":  # Its own memory would be read-only.
+        return np.array(x)
+    return np.from_dlpack(x, device="cpu")
+
+
+def overlaps(a: Array, b: Array, /) -> bool:
+    """Tell whether writing to one array could change the other."""
+    place = place_of(a)
+    if place != place_of(b) or place.library == "jax":
+        return False
+    (start_a, end_a), (start_b, end_b) = _extent(a, place), _extent(b, place)
+    return max(start_a, start_b) < min(end_a, end_b)
+
+
+def _extent(x: Array, place: Place) -> tuple[int, int]:
+    if 0 in x.shape:
+        return 0, 0
+    if place.library == "cupy":
+        start, strides = x.data.ptr, x.strides
+    elif place.library == "torch":
+        start, strides = x.data_ptr(), [n * x.itemsize for n in x.stride()]
+    else:
+        return byte_bounds(_to_host(x, place))
+    reach = [(n - 1) * stride for n, stride in zip(x.shape, strides, strict=True)]
+    back, forth = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)
+    return start + back, start + forth + x.itemsize
+
+
+class Resident:
+    """A host array that is sent to each device once, when it is first needed there."""
+
+    def __init__(self, values: Array, /) -> None:
+        self._copies = {HOST: np.asarray(values)}
+
+    def beside(self, x: Array, /) -> Array:
+        """Return the values in the library and on the device of ``x``."""
+        place = place_of(x)
+        if place not in self._copies:
+            self._copies[place] = move(self._copies[HOST], place)
+        return self._copies[place]

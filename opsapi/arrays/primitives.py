@@ -1,0 +1,217 @@
+"""What the array API cannot say, or cannot say both exactly and efficiently.
+
+Each primitive has one portable definition. A library may replace it with its own,
+and the tracer records it as one node.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from opsapi.arrays.dtypes import (
+    FLOAT64,
+    DType,
+    dtype_of,
+    is_float,
+    is_integer,
+    limits,
+)
+from opsapi.arrays.libraries import (
+    Array,
+    astype,
+    filled,
+    is_array,
+    library,
+    namespace,
+    native_dtype,
+    widest_float,
+)
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Array])
+
+
+class Primitive(Generic[P]):
+    """A function that dispatches on the library of its positional arrays."""
+
+    def __init__(self, portable: Callable[P, Array]) -> None:
+        self.portable = portable
+        self._own: dict[str, Callable[..., Array]] = {}
+        update_wrapper(self, portable)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Array:
+        name = library(args[0], *filter(is_array, args[1:]))
+        return self._own.get(name, self.portable)(*args, **kwargs)
+
+    def on(self, *libraries: str) -> Callable[[F], F]:
+        """Register the decorated function as these libraries' own definition."""
+
+        def register(function: F) -> F:
+            self._own.update(dict.fromkeys(libraries, function))
+            return function
+
+        return register
+
+
+@Primitive
+def clamp(x: Array, low: Array | float, high: Array | float, /) -> Array:
+    """Limit ``x`` to the closed interval from ``low`` to ``high``. NaN stays NaN."""
+    return namespace(x).clip(x, low, high)
+
+
+@clamp.on("cupy")
+def _clamp_without_waiting(x: Array, low: Any, high: Any, /) -> Array:
+    # array-api-compat's clip assigns through masks, which waits for the device.
+    xp = namespace(x)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+@Primitive
+def divide(x: Array, y: Array, /) -> Array:
+    """Divide two float arrays of one type, correctly rounded."""
+    return x / y
+
+
+@divide.on("jax")
+def _divide_in_float64(x: Array, y: Array, /) -> Array:
+    # XLA multiplies by the reciprocal of a divisor that it broadcasts, and divides
+    # float32 only approximately on a GPU. In float64 neither reaches the result.
+    import jax
+
+    with jax.enable_x64(True):
+        x64, y64 = namespace(x).broadcast_arrays(astype(x, FLOAT64), astype(y, FLOAT64))
+        return astype(x64 / y64, dtype_of(x))
+
+
+@Primitive
+def sqrt(x: Array, /) -> Array:
+    """Take the square root, correctly rounded."""
+    return namespace(x).sqrt(x)
+
+
+@sqrt.on("torch")
+def _sqrt_in_float64(x: Array, /) -> Array:
+    # Math libraries are within an ulp, which from float64 rounds correctly.
+    return astype(namespace(x).sqrt(astype(x, FLOAT64)), dtype_of(x))
+
+
+@sqrt.on("jax")
+def _sqrt_with_x64(x: Array, /) -> Array:
+    import jax
+
+    with jax.enable_x64(True):
+        return _sqrt_in_float64(x)
+
+
+@Primitive
+def total(x: Array, /, *, axes: tuple[int, ...], dtype: DType) -> Array:
+    """Sum over ``axes``, which are kept with length 1, accumulating in ``dtype``."""
+    wide = native_dtype(library(x), dtype)
+    return namespace(x).sum(x, axis=axes, dtype=wide, keepdims=True)
+
+
+@Primitive
+def extreme(x: Array, /, *, operation: str, axes: tuple[int, ...]) -> Array:
+    """Take the ``"max"`` or ``"min"`` over ``axes``, kept with length 1. NaN wins."""
+    return getattr(namespace(x), operation)(x, axis=axes, keepdims=True)
+
+
+@extreme.on("jax")
+def _extreme_minding_nan(
+    x: Array, /, *, operation: str, axes: tuple[int, ...]
+) -> Array:
+    # XLA's larger reductions on a CPU pass over NaN.
+    result = extreme.portable(x, operation=operation, axes=axes)
+    if not is_float(dtype_of(x)):
+        return result
+    xp = namespace(x)
+    return xp.where(xp.any(xp.isnan(x), axis=axes, keepdims=True), math.nan, result)
+
+
+@Primitive
+def pad(x: Array, /, *, widths: Sequence[tuple[int, int]], fill: float = 0) -> Array:
+    """Add ``(before, after)`` elements of value ``fill`` around each axis."""
+    xp = namespace(x)
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            front, back = (
+                filled((*x.shape[:axis], n, *x.shape[axis + 1 :]), fill, like=x)
+                for n in (before, after)
+            )
+            x = xp.concat([front, x, back], axis=axis)
+    return x
+
+
+@pad.on("numpy", "cupy", "torch")
+def _pad_in_one_pass(
+    x: Array, /, *, widths: Sequence[tuple[int, int]], fill: float = 0
+) -> Array:
+    if not any(map(any, widths)):
+        return x
+    sides = list(zip(x.shape, widths, strict=True))
+    padded = filled(tuple(n + sum(ends) for n, ends in sides), fill, like=x)
+    padded[tuple(slice(before, before + n) for n, (before, _) in sides)] = x
+    return padded
+
+
+@Primitive
+def windows(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
+    """Slide a window along ``axis``; positions in the window form a new last axis.
+
+    With ``axis`` first, ``result[i, ..., k]`` is ``x[i * step + k, ...]``. Slicing
+    the last axis dilates the window.
+    """
+    reach = (x.shape[axis] - size) // step * step + 1
+    lead = (slice(None),) * (axis % x.ndim)
+    taps = [x[(*lead, slice(k, k + reach, step), ...)] for k in range(size)]
+    return namespace(x).stack(taps, axis=-1)
+
+
+@windows.on("numpy", "cupy")
+def _windows_as_a_view(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
+    view = namespace(x).lib.stride_tricks.sliding_window_view(x, size, axis)
+    return view[(*(slice(None),) * (axis % x.ndim), slice(None, None, step))]
+
+
+@Primitive
+def dot(a: Array, b: Array, /, *, axes: tuple[int, ...], dtype: DType) -> Array:
+    """Sum the broadcast product of ``a`` and ``b`` over ``axes``, in ``dtype``.
+
+    The operands have equal ranks, and equal lengths along ``axes``, which the
+    result drops. They are widened first, so integer products do not wrap.
+    """
+    xp = namespace(a, b)
+    summed = sorted(axis % a.ndim for axis in axes)
+    depth = math.prod(a.shape[axis] for axis in summed)
+    through = dtype if is_float(dtype) else widest_float(a)
+    if is_integer(dtype) and not _exact_in(through, depth, dtype_of(a), dtype_of(b)):
+        products = astype(a, dtype) * astype(b, dtype)
+        return xp.squeeze(total(products, axes=axes, dtype=dtype), axis=tuple(summed))
+
+    # A stack of matrix products: sort the other axes by the operands that have them.
+    kept = [axis for axis in range(a.ndim) if axis not in summed]
+    stack = [axis for axis in kept if a.shape[axis] == b.shape[axis]]
+    rows = [axis for axis in kept if axis not in stack and b.shape[axis] == 1]
+    columns = [axis for axis in kept if axis not in stack + rows]
+    left = _regrouped(astype(a, through), stack, rows + columns, summed)
+    right = _regrouped(astype(b, through), stack, summed, rows + columns)
+    order = stack + rows + columns
+    sizes = [(b if axis in columns else a).shape[axis] for axis in order]
+    result = xp.reshape(left @ right, tuple(sizes))
+    return astype(xp.permute_dims(result, tuple(map(order.index, kept))), dtype)
+
+
+def _exact_in(real: DType, depth: int, a: DType, b: DType) -> bool:
+    """Tell whether a float type holds every partial sum of an integer dot product."""
+    largest = math.prod(max(map(abs, limits(dtype))) for dtype in (a, b))
+    return depth * largest <= 2 ** (53 if real == FLOAT64 else 24)
+
+
+def _regrouped(x: Array, *groups: list[int]) -> Array:
+    xp = namespace(x)
+    sizes = tuple(math.prod(x.shape[axis] for axis in group) for group in groups)
+    order = tuple(axis for group in groups for axis in group)
+    return xp.reshape(xp.permute_dims(x, order), sizes)

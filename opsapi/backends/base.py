@@ -1,0 +1,95 @@
+"""What a backend is, and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from opsapi.arrays import Array, Place, Spec, assign, default_place, move, place_of
+
+Arrays: TypeAlias = tuple[Array, ...]
+Function: TypeAlias = Callable[..., Arrays]
+Constants: TypeAlias = Mapping[int, Array]
+
+
+class Runner(ABC):
+    """A function prepared for fixed shapes and types. Many threads may share it."""
+
+    place: Place
+    """Where the arrays that `run` takes and returns live."""
+
+    scratch_bytes = 0
+    """The size of the uint8 array that a caller may lend as ``scratch``."""
+
+    @abstractmethod
+    def run(self, inputs: Arrays, out: Arrays | None, scratch: Array) -> Arrays:
+        """Compute from checked inputs, without changing them.
+
+        ``out`` and ``scratch`` are offers. Each result is either the array that
+        ``out`` has in its position, filled, or a new one that shares no memory.
+        """
+
+    def attempt(self, inputs: Arrays, out: Any, scratch: Array) -> Arrays | None:
+        """Run on unchecked arguments if they are exactly right, else return None.
+
+        It is a short cut for runners that can check faster than their caller.
+        """
+        return None
+
+    def explain(self) -> str:
+        return f"Runs eagerly on {self.place.library} arrays."
+
+    def __call__(
+        self, inputs: Arrays, out: Arrays | None = None, scratch: Array = None
+    ) -> Arrays:
+        """Run on arrays from anywhere; results go to ``out`` or by the first input."""
+        placed = tuple(move(x, self.place) for x in inputs)
+        usable = out is not None and all(place_of(y) == self.place for y in out)
+        results = self.run(placed, out if usable else None, scratch)
+        if out is None:
+            home = place_of(inputs[0]) if inputs else self.place
+            return tuple(move(result, home) for result in results)
+        for target, result in zip(out, results, strict=True):
+            if target is not result:
+                assign(target, result)
+        return out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(ABC):
+    """A way to run functions, on the arrays of one library.
+
+    ``device`` and ``threads`` are filled in for each workload; None leaves the
+    choice to the backend.
+    """
+
+    name: str
+    library: str = "numpy"
+    device: Any = None
+    threads: int | None = None
+
+    @property
+    def place(self) -> Place:
+        if self.device is None:
+            return default_place(self.library)
+        return Place(self.library, self.device)
+
+    def unavailable(self) -> str | None:
+        """Say why this backend cannot be used on this machine, if it cannot."""
+        try:
+            default_place(self.library)
+        except (ImportError, OSError, RuntimeError) as error:
+            return f"{self.library} cannot be used: {str(error).strip()}"
+        return None
+
+    @abstractmethod
+    def prepare(
+        self, function: Function, specs: Sequence[Spec], constants: Constants
+    ) -> Runner:
+        """Prepare ``function``, or raise `BackendError` with the reason why not.
+
+        ``specs`` describes every argument. ``constants`` maps the positions of some
+        to their values on the host, and the runner takes the others.
+        """

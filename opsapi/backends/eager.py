@@ -1,0 +1,53 @@
+"""Backends that call the function as it is, on the arrays of one library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opsapi.arrays import Array, Place, Spec, move, namespace, overlaps, quietly
+from opsapi.arrays.libraries import native_dtype
+from opsapi.arrays.places import with_64_bits
+from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
+from opsapi.errors import ArgumentTypeError, BackendError
+
+
+class EagerRunner(Runner):
+    """Calls a function, with its constants placed on the device once."""
+
+    def __init__(self, function: Function, constants: Constants, place: Place) -> None:
+        self.place = place
+        self._function = quietly(function)
+        with with_64_bits(place):
+            self._constants = {i: move(constants[i], place) for i in sorted(constants)}
+
+    def run(self, inputs: Arrays, out: Arrays | None, scratch: Array) -> Arrays:
+        arguments = list(inputs)
+        for position, constant in self._constants.items():
+            arguments.insert(position, constant)
+        with self.place.entered(), with_64_bits(self.place):
+            results: list[Array] = []
+            for result in self._function(*arguments):
+                result = move(result, self.place)
+                # An operator that had nothing to do may return a view of its input.
+                if any(overlaps(result, other) for other in (*arguments, *results)):
+                    result = namespace(result).asarray(result, copy=True)
+                results.append(result)
+        return tuple(results)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EagerBackend(Backend):
+    """Runs the operators as they are written, in ``library``."""
+
+    def prepare(
+        self, function: Function, specs: Sequence[Spec], constants: Constants
+    ) -> Runner:
+        place = self.place
+        try:
+            with with_64_bits(place):
+                for spec in specs:
+                    native_dtype(self.library, spec.dtype)
+        except ArgumentTypeError as error:
+            raise BackendError(str(error)) from None
+        return EagerRunner(function, constants, place)

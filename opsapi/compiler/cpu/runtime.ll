@@ -1,0 +1,340 @@
+; The native side of a call: checking its arrays, and sharing kernels among threads.
+; runtime.py fills in the $$names, and lays out the tables that the types describe.
+
+; The start of a NumPy array, which NumPy's C API keeps fixed.
+%Array = type { [$OBJECT_BYTES x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }
+;               header                data rank shape strides base dtype flags
+
+%Wanted = type { ptr, ptr, i64, ptr, i64, i64 }
+;                class dtype rank shape bytes flags
+%Step = type { ptr, ptr, i64, i64 }
+;              kernel places tasks threads
+%Plan = type { i64, i64, ptr, ptr, ptr, ptr }
+;              inputs outputs wanted constants first-step end-of-steps
+
+; A seat is one thread's share of a kernel, in a cache line of its own. Any thread
+; may take a chunk of any share, so nobody ever waits for a thread to turn up.
+%Seat = type { i64, i64, ptr, [104 x i8] }
+;              chunks-left asleep lock
+%Pool = type { i64, i64, ptr, ptr, i64, [88 x i8], i64, [120 x i8], [$MOST_THREADS x %Seat] }
+;              busy started step slots threads     done             seats
+
+@pool = global %Pool zeroinitializer, align 128
+
+declare i64 @PyTuple_Size(ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyBool_FromLong(i64)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @memcmp(ptr, ptr, i64)
+declare i32 @sched_yield()
+
+; The Python function call(inputs, outputs, scratch), bound to a plan. It runs the
+; plan and returns True, or returns False if any array is not exactly as planned.
+define ptr @call(ptr %self, ptr %args, i64 %count) nounwind {
+entry:
+  %plan.at = getelementptr %Array, ptr %self, i64 0, i32 1
+  %plan.data = load ptr, ptr %plan.at
+  %plan = load %Plan, ptr %plan.data
+  %inputs = extractvalue %Plan %plan, 0
+  %outputs = extractvalue %Plan %plan, 1
+  %wanted = extractvalue %Plan %plan, 2
+  %constants = extractvalue %Plan %plan, 3
+  %given = load { ptr, ptr, ptr }, ptr %args
+  %in.tuple = extractvalue { ptr, ptr, ptr } %given, 0
+  %out.tuple = extractvalue { ptr, ptr, ptr } %given, 1
+  %scratch = extractvalue { ptr, ptr, ptr } %given, 2
+  %arrays = add i64 %inputs, %outputs
+  %slot.count = add i64 %arrays, 2
+  %slots = alloca ptr, i64 %slot.count
+  %in.count = call i64 @PyTuple_Size(ptr %in.tuple)
+  %out.count = call i64 @PyTuple_Size(ptr %out.tuple)
+  %in.right = icmp eq i64 %in.count, %inputs
+  %out.right = icmp eq i64 %out.count, %outputs
+  %counts.right = and i1 %in.right, %out.right
+  br i1 %counts.right, label %next, label %refuse
+next:
+  %k = phi i64 [0, %entry], [%k.next, %check]
+  %is.scratch = icmp eq i64 %k, %arrays
+  br i1 %is.scratch, label %last, label %check
+check:
+  %is.output = icmp sge i64 %k, %inputs
+  %k.out = sub i64 %k, %inputs
+  %tuple = select i1 %is.output, ptr %out.tuple, ptr %in.tuple
+  %item = select i1 %is.output, i64 %k.out, i64 %k
+  %array = call ptr @PyTuple_GetItem(ptr %tuple, i64 %item)
+  %rivals = select i1 %is.output, i64 %k, i64 0
+  %accepted = call i1 @accept(ptr %array, ptr %wanted, ptr %slots, i64 %k, i64 %rivals)
+  %k.next = add i64 %k, 1
+  br i1 %accepted, label %next, label %refuse
+last:
+  %roomy = call i1 @accept(ptr %scratch, ptr %wanted, ptr %slots, i64 %arrays, i64 0)
+  br i1 %roomy, label %run, label %refuse
+run:
+  %k.constants = add i64 %arrays, 1
+  %constants.at = getelementptr ptr, ptr %slots, i64 %k.constants
+  store ptr %constants, ptr %constants.at
+  %first = extractvalue %Plan %plan, 4
+  %end = extractvalue %Plan %plan, 5
+  %thread = call ptr @PyEval_SaveThread()
+  br label %steps
+steps:
+  %step = phi ptr [%first, %run], [%step.next, %one]
+  %finished = icmp eq ptr %step, %end
+  br i1 %finished, label %done, label %one
+one:
+  call void @run_step(ptr %step, ptr %slots)
+  %step.next = getelementptr %Step, ptr %step, i64 1
+  br label %steps
+done:
+  call void @PyEval_RestoreThread(ptr %thread)
+  %true = call ptr @PyBool_FromLong(i64 1)
+  ret ptr %true
+refuse:
+  %false = call ptr @PyBool_FromLong(i64 0)
+  ret ptr %false
+}
+
+; Put an array's data in slot k, if it is as wanted and clear of the first few slots.
+define internal i1 @accept(ptr %object, ptr %table, ptr %slots, i64 %k, i64 %rivals) nounwind {
+entry:
+  %wanted.at = getelementptr %Wanted, ptr %table, i64 %k
+  %wanted = load %Wanted, ptr %wanted.at
+  %class.at = getelementptr [$OBJECT_BYTES x i8], ptr %object, i64 1, i64 -8
+  %class = load ptr, ptr %class.at
+  %class.wanted = extractvalue %Wanted %wanted, 0
+  %is.array = icmp eq ptr %class, %class.wanted
+  br i1 %is.array, label %kind, label %no
+kind:
+  %dtype.at = getelementptr %Array, ptr %object, i64 0, i32 6
+  %dtype = load ptr, ptr %dtype.at
+  %dtype.wanted = extractvalue %Wanted %wanted, 1
+  %dtype.right = icmp eq ptr %dtype, %dtype.wanted
+  %rank.at = getelementptr %Array, ptr %object, i64 0, i32 2
+  %rank.32 = load i32, ptr %rank.at
+  %rank = zext i32 %rank.32 to i64
+  %rank.wanted = extractvalue %Wanted %wanted, 2
+  %rank.right = icmp eq i64 %rank, %rank.wanted
+  %flags.at = getelementptr %Array, ptr %object, i64 0, i32 7
+  %flags.32 = load i32, ptr %flags.at
+  %flags = zext i32 %flags.32 to i64
+  %flags.wanted = extractvalue %Wanted %wanted, 5
+  %flags.met = and i64 %flags, %flags.wanted
+  %flags.right = icmp eq i64 %flags.met, %flags.wanted
+  %type.right = and i1 %dtype.right, %rank.right
+  %kind.right = and i1 %type.right, %flags.right
+  br i1 %kind.right, label %size, label %no
+size:
+  %shape.at = getelementptr %Array, ptr %object, i64 0, i32 3
+  %shape = load ptr, ptr %shape.at
+  %shape.wanted = extractvalue %Wanted %wanted, 3
+  %shape.bytes = mul i64 %rank, 8
+  %difference = call i32 @memcmp(ptr %shape, ptr %shape.wanted, i64 %shape.bytes)
+  %shape.right = icmp eq i32 %difference, 0
+  %data.at = getelementptr %Array, ptr %object, i64 0, i32 1
+  %data = load ptr, ptr %data.at
+  %slot = getelementptr ptr, ptr %slots, i64 %k
+  store ptr %data, ptr %slot
+  %bytes = extractvalue %Wanted %wanted, 4
+  %data.end = getelementptr i8, ptr %data, i64 %bytes
+  br i1 %shape.right, label %next, label %no
+next:
+  %j = phi i64 [0, %size], [%j.next, %rival]
+  %clear = icmp eq i64 %j, %rivals
+  br i1 %clear, label %yes, label %rival
+rival:
+  %other.at = getelementptr ptr, ptr %slots, i64 %j
+  %other = load ptr, ptr %other.at
+  %other.bytes.at = getelementptr %Wanted, ptr %table, i64 %j, i32 4
+  %other.bytes = load i64, ptr %other.bytes.at
+  %other.end = getelementptr i8, ptr %other, i64 %other.bytes
+  %before = icmp ule ptr %data.end, %other
+  %after = icmp uge ptr %data, %other.end
+  %apart = or i1 %before, %after
+  %j.next = add i64 %j, 1
+  br i1 %apart, label %next, label %no
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; Run one kernel: alone if it is small or another caller has the pool, else shared.
+define internal void @run_step(ptr %step.at, ptr %slots) nounwind {
+entry:
+  %step = load %Step, ptr %step.at
+  %threads = extractvalue %Step %step, 3
+  %large = icmp sgt i64 %threads, 1
+  br i1 %large, label %ask, label %alone
+ask:
+  %busy = atomicrmw xchg ptr @pool, i64 1 acquire
+  %free = icmp eq i64 %busy, 0
+  br i1 %free, label %publish, label %alone
+alone:
+  %kernel = extractvalue %Step %step, 0
+  %places = extractvalue %Step %step, 1
+  %tasks = extractvalue %Step %step, 2
+  call void %kernel(ptr %slots, ptr %places, i64 0, i64 %tasks)
+  ret void
+publish:
+  %done.at = getelementptr %Pool, ptr @pool, i64 0, i32 6
+  store ptr %step.at, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 2)
+  store ptr %slots, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 3)
+  store atomic i64 %threads, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 4) monotonic, align 8
+  store atomic i64 0, ptr %done.at monotonic, align 8
+  br label %offer
+offer:
+  %seat = phi i64 [0, %publish], [%seat.next, %offer]
+  call void @offer(i64 %seat)
+  %seat.next = add i64 %seat, 1
+  %more = icmp slt i64 %seat.next, %threads
+  br i1 %more, label %offer, label %work
+work:
+  call void @drain(i64 0)
+  %chunks = mul i64 %threads, $CHUNKS
+  br label %wait
+wait:
+  %done = load atomic i64, ptr %done.at acquire, align 8
+  %all = icmp eq i64 %done, %chunks
+  br i1 %all, label %leave, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %wait
+leave:
+  store atomic i64 0, ptr @pool release, align 8
+  ret void
+}
+
+; Fill a seat with chunks, and start or wake its thread. Seat 0 is the caller's.
+define internal void @offer(i64 %number) nounwind {
+entry:
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  %asleep.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %started.at = getelementptr %Pool, ptr @pool, i64 0, i32 1
+  store atomic i64 $CHUNKS, ptr %seat seq_cst, align 8
+  %started = load i64, ptr %started.at
+  %new = icmp sgt i64 %number, %started
+  br i1 %new, label %start, label %nudge
+start:
+  store i64 %number, ptr %started.at
+  %new.lock = call ptr @PyThread_allocate_lock()
+  store ptr %new.lock, ptr %lock.at
+  call i32 @PyThread_acquire_lock(ptr %new.lock, i32 1)
+  %argument = inttoptr i64 %number to ptr
+  call i64 @PyThread_start_new_thread(ptr @serve, ptr %argument)
+  ret void
+nudge:
+  %asleep = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %was.asleep = icmp ne i64 %asleep, 0
+  br i1 %was.asleep, label %wake, label %done
+wake:
+  %lock = load ptr, ptr %lock.at
+  call void @PyThread_release_lock(ptr %lock)
+  ret void
+done:
+  ret void
+}
+
+; Run chunks until there are none: those of one's own seat first, then the others'.
+define internal void @drain(i64 %own) nounwind {
+entry:
+  %threads.at = getelementptr %Pool, ptr @pool, i64 0, i32 4
+  %seats = load atomic i64, ptr %threads.at monotonic, align 8
+  br label %visit
+visit:
+  %k = phi i64 [0, %entry], [%k.next, %move]
+  %ahead = add i64 %own, %k
+  %number = urem i64 %ahead, %seats
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  br label %look
+look:
+  %left = load atomic i64, ptr %seat monotonic, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %move
+claim:
+  %fewer = sub i64 %left, 1
+  %swap = cmpxchg ptr %seat, i64 %left, i64 %fewer acquire monotonic
+  %claimed = extractvalue { i64, i1 } %swap, 1
+  br i1 %claimed, label %measure, label %look
+measure:
+  ; The kernel cannot change now, since it is not done until this chunk is.
+  %step.at = load ptr, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 2)
+  %slots = load ptr, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 3)
+  %step = load %Step, ptr %step.at
+  %tasks = extractvalue %Step %step, 2
+  %threads = extractvalue %Step %step, 3
+  %chunks = mul i64 %threads, $CHUNKS
+  %share = mul i64 %number, $CHUNKS
+  %share.end = add i64 %share, $CHUNKS
+  %chunk = sub i64 %share.end, %left
+  %low = mul i64 %chunk, %tasks
+  %high = add i64 %low, %tasks
+  %begin = udiv i64 %low, %chunks
+  %end = udiv i64 %high, %chunks
+  %some = icmp slt i64 %begin, %end
+  br i1 %some, label %run, label %report
+run:
+  %kernel = extractvalue %Step %step, 0
+  %places = extractvalue %Step %step, 1
+  call void %kernel(ptr %slots, ptr %places, i64 %begin, i64 %end)
+  br label %report
+report:
+  atomicrmw add ptr getelementptr (%Pool, ptr @pool, i64 0, i32 6), i64 1 release
+  br label %look
+move:
+  %k.next = add i64 %k, 1
+  %more = icmp slt i64 %k.next, %seats
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
+; A pool thread: it polls its seat for a moment, yielding its core, and then sleeps.
+define internal void @serve(ptr %argument) nounwind {
+entry:
+  %number = ptrtoint ptr %argument to i64
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  %asleep.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %lock = load ptr, ptr %lock.at
+  br label %poll
+poll:
+  %polls = phi i64 [0, %entry], [0, %work], [%polls.next, %idle], [0, %cancel], [0, %sleep]
+  %left = load atomic i64, ptr %seat acquire, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %work, label %idle
+work:
+  call void @drain(i64 %number)
+  br label %poll
+idle:
+  call i32 @sched_yield()
+  %polls.next = add i64 %polls, 1
+  %patient = icmp slt i64 %polls.next, $POLLS
+  br i1 %patient, label %poll, label %announce
+announce:
+  store atomic i64 1, ptr %asleep.at seq_cst, align 8
+  %late = load atomic i64, ptr %seat seq_cst, align 8
+  %missed = icmp sgt i64 %late, 0
+  br i1 %missed, label %cancel, label %sleep
+cancel:
+  ; If the caller has already seen the flag, its release of the lock must be taken.
+  %flag = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %unseen = icmp ne i64 %flag, 0
+  br i1 %unseen, label %poll, label %sleep
+sleep:
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %poll
+}
+
+; A child process has none of the pool's threads, and starts afresh.
+define void @forget_pool() nounwind {
+  %end = getelementptr %Pool, ptr null, i64 1
+  %bytes = ptrtoint ptr %end to i64
+  call void @llvm.memset.p0.i64(ptr @pool, i8 0, i64 %bytes, i1 false)
+  ret void
+}

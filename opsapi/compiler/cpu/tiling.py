@@ -1,0 +1,223 @@
+"""Arranging stages into tasks, loops and tiles of vectors.
+
+A tile is a box of a stage's last axes, covered by a few vectors. Lanes may span
+axes, so three channels fill vectors as well as sixty-four do. Where a length does not
+divide, the last vector, tile or task moves back and overlaps the one before: there
+are no masks and no second loop.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opsapi.arrays import BOOL
+from opsapi.compiler.cpu.vectors import VectorUnit, power_of_two_up_to, windows
+from opsapi.compiler.emit.emitter import is_contiguous
+from opsapi.compiler.index import Index, Var, unflatten
+from opsapi.compiler.schedule import reductions
+from opsapi.compiler.schedule.axes import contiguous_axes, normalized
+from opsapi.compiler.schedule.fusion import Group
+from opsapi.compiler.schedule.ir import Access, Expr, Kernel, Lane, Stage, Tile, nested
+
+_TASK_WORK = 8192
+_MOST_LOCAL_BYTES = 256 << 10
+_MOST_FUSED_WORK = 1 << 18
+_MOST_TILE_INSTRUCTIONS = 192
+_LOOP_COST = 3
+_WIDEST_VECTOR = 64
+
+
+def fuses(group: Group) -> bool:
+    points = _least_points(group)
+    return (
+        group.local_bytes_per_point * points <= _MOST_LOCAL_BYTES
+        and group.work_per_point <= _MOST_FUSED_WORK
+    )
+
+
+def _least_points(group: Group) -> int:
+    """A task must fill vectors if the lanes run along a shared axis."""
+    last = group.stages[-1].axes[-1:]
+    return (
+        min(last[0].extent, _WIDEST_VECTOR) if last and last[0] in group.shared else 1
+    )
+
+
+def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
+    if len(group.stages) == 1:
+        stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
+        return [_alone(stage, unit) for stage in stages]
+    points = max(_TASK_WORK // group.work_per_point, _least_points(group))
+    task, starts, box = _strips(group.shared, points)
+    stages = group.localized(starts, box)
+    body = (nested(*_tiled(normalized(stage), unit)) for stage in stages)
+    return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
+
+
+def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
+    loops, tile = _tiled(stage, unit)
+    steps = math.prod(loop.extent for loop in loops)
+    task, starts, box = _strips(loops, max(_TASK_WORK * steps // stage.work, 1))
+    values = {loop: starts[loop] + box[loop].index for loop in loops}
+    tile = Tile(tuple(store.substitute(values, ()) for store in tile.stores))
+    return Kernel(task, (nested([box[loop] for loop in loops], tile),), _cycles(stage))
+
+
+def _strips(
+    axes: Sequence[Var], points: int
+) -> tuple[Var, dict[Var, Index], dict[Var, Var]]:
+    """Cut axes into boxes of about ``points``: the task, its corner, and the box."""
+    box: dict[Var, Var] = {}
+    for axis in reversed(axes):
+        pieces = -(-axis.extent // max(points, 1))
+        lengths = range(
+            -(-axis.extent // pieces), max(axis.extent // pieces // 2, 0), -1
+        )
+        length = min(lengths[:64], key=lambda n: -axis.extent % n * 64 // axis.extent)
+        box[axis] = Var(f"{axis}t", length) if length < axis.extent else axis
+        points //= axis.extent
+    counts = [-(-axis.extent // box[axis].extent) for axis in axes]
+    task = Var("task", math.prod(counts))
+    starts = {
+        axis: (piece * box[axis].extent).at_most(axis.extent - box[axis].extent)
+        for axis, piece in zip(axes, unflatten(task.index, counts), strict=True)
+    }
+    return task, starts, box
+
+
+def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
+    """Sum enough neighbouring rows separately to fill vectors, in blocks that cache."""
+    if shape.row_bytes == shape.itemsize:
+        return 1, (64 << 10) // shape.itemsize
+    rows = 1
+    while (
+        shape.row_bytes < 256
+        and shape.extent >= 32 * rows
+        and (rows * shape.row_bytes % _WIDEST_VECTOR or rows * shape.row_bytes < 128)
+    ):
+        rows *= 2
+    return rows, max(64, (64 << 10) // (rows * shape.row_bytes))
+
+
+def _operations(value: Expr) -> list[Expr]:
+    return [e for e in value.parts() if e.op not in ("literal", "bitcast")]
+
+
+def _cycles(stage: Stage) -> int:
+    moved = sum(
+        min(a.buffer.size, stage.work) * a.buffer.dtype.itemsize
+        for a in [*stage.loads, stage.target]
+    )
+    return moved // 32 + stage.work * len(_operations(stage.value)) // 32
+
+
+def _full_lanes(value: Expr, unit: VectorUnit) -> tuple[int, int]:
+    """Return the lanes that fill a register with the least type, and the most bytes."""
+    sizes = [
+        e.dtype.itemsize for e in value.parts() if e.dtype != BOOL or e.op == "load"
+    ]
+    narrowest, widest = min(sizes, default=1), max(sizes, default=1)
+    return unit.bytes // max(narrowest, widest // 4), widest
+
+
+class _Shape(NamedTuple):
+    """A tile: ``rows`` steps of the first of ``axes``, and all of the others."""
+
+    axes: tuple[Var, ...]
+    rows: int
+    lanes: int
+
+    @property
+    def extents(self) -> list[int]:
+        return [self.rows, *(axis.extent for axis in self.axes[1:])]
+
+    @property
+    def vectors(self) -> int:
+        return -(-math.prod(self.extents) // self.lanes)
+
+
+def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
+    """Return the loops around a normalized stage's tile, and the tile."""
+    if reductions.runs_along_memory(stage):
+        value = stage.value.rewritten(lambda e: _shared_by_lanes(e, unit))
+        return stage.axes, Tile((Stage((), stage.target, value),))
+    costs = dict(_shapes(stage, unit))
+    if not costs:
+        return stage.axes, Tile((replace(stage, axes=()),))
+    shape = min(costs, key=costs.__getitem__)
+    first, size = shape.axes[0], math.prod(shape.extents)
+    step = Var(first.name, -(-first.extent // shape.rows))
+    corner = (step.index * shape.rows).at_most(first.extent - shape.rows)
+    stores = []
+    for start in range(0, size, shape.lanes):
+        lanes = Lane("lane", shape.lanes).index + min(start, size - shape.lanes)
+        values = dict(zip(shape.axes, unflatten(lanes, shape.extents), strict=True))
+        stores.append(stage.substitute(values | {first: values[first] + corner}, ()))
+    outer = stage.axes[: -len(shape.axes)]
+    return (*outer, step) if step.extent > 1 else outer, Tile(tuple(stores))
+
+
+def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:
+    if e.op != "reduce":
+        return e
+    lanes, widest = _full_lanes(e, unit)
+    length = e.detail[1][-1].extent
+    if length >= 16 * lanes and len(_operations(e)) < 12:
+        lanes = max(lanes, 4 * unit.bytes // widest)  # Four sums hide their latency.
+    return reductions.across_lanes(
+        e, min(lanes, power_of_two_up_to(length)), Index(), 1
+    )
+
+
+def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
+    """Yield the tiles that a stage could use, with the instructions per element."""
+    full, widest = _full_lanes(stage.value, unit)
+    operations = len(_operations(stage.value))
+    sums = len(stage.value.parts("reduce"))
+    run = contiguous_axes(stage)
+    for axes in (run[k:] for k in reversed(range(len(run)))):
+        row = math.prod(axis.extent for axis in axes[1:])
+        for lanes in (full >> k for k in range(full.bit_length())):
+            registers = -(-lanes * widest // unit.bytes)
+            most = unit.registers // (2 * sums * registers) if sums else 4
+            most = max(
+                min(most, 8, _MOST_TILE_INSTRUCTIONS // (operations * registers or 1)),
+                1,
+            )
+            if not row <= most * lanes or row * axes[0].extent < lanes:
+                continue
+            reading = sum(_reading(load, axes, lanes, unit) for load in stage.loads)
+            for vectors in range(1, most + 1):
+                shape = _Shape(axes, min(vectors * lanes // row, axes[0].extent), lanes)
+                if shape.rows * row >= lanes:
+                    each = (
+                        shape.vectors * (operations * registers + reading + 1)
+                        + _LOOP_COST
+                    )
+                    steps = -(-axes[0].extent // shape.rows)
+                    yield shape, steps * each / (axes[0].extent * row)
+
+
+def _reading(
+    access: Access, axes: tuple[Var, ...], lanes: int, unit: VectorUnit
+) -> float:
+    """Estimate what a vector of this load costs, beyond a plain one."""
+    strides = [access.offset.stride(axis) for axis in axes]
+    if None in strides or access.stride:
+        return 6 * lanes
+    places = np.unravel_index(np.arange(lanes), [axis.extent for axis in axes])
+    pattern = np.dot(strides, places)  # type: ignore[arg-type]
+    guarded = 6 * any(guard.value.variables & set(axes) for guard in access.guards)
+    if access.offset.variables <= set(axes[1:]) or not pattern.any():
+        return 0  # It is the same for every tile, or for every lane.
+    if is_contiguous(pattern):
+        return guarded
+    if (cover := windows(pattern)) is None:
+        return (2 + guarded) * lanes
+    itemsize = access.buffer.dtype.itemsize
+    return len(cover[1]) * (1 + guarded + unit.shuffle_cost(lanes, itemsize))

@@ -1,0 +1,39 @@
+"""What a processor's vector unit can do, and how vectors are best read on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    bytes: int
+    registers: int
+    permutes_bytes: bool = False
+    """Whether one instruction picks any bytes of two whole registers."""
+
+    def shuffle_cost(self, lanes: int, itemsize: int) -> int:
+        within_one_part = lanes * itemsize <= 16
+        whole = self.permutes_bytes or (self.bytes == 64 and itemsize > 1)
+        return 1 if within_one_part or whole else 2 if itemsize >= 4 else 4
+
+
+def power_of_two_up_to(n: int) -> int:
+    return 1 << (n.bit_length() - 1)
+
+
+def windows(pattern: Any) -> tuple[int, list[int]] | None:
+    """Cover the elements that lanes want with a few contiguous loads, if that pays.
+
+    Returns their width and their starts. None reaches past the elements at the ends.
+    """
+    wanted = np.unique(pattern).tolist()
+    width = power_of_two_up_to(min(wanted[-1] - wanted[0] + 1, len(pattern)))
+    starts: list[int] = []
+    for offset in wanted:
+        if not starts or offset >= starts[-1] + width:
+            starts.append(min(offset, wanted[-1] + 1 - width))
+    return (width, starts) if len(starts) <= max(len(pattern) // 2, 1) else None

@@ -1,0 +1,132 @@
+"""A kernel as a function that one thread runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from opsapi.arrays import is_float
+from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES
+from opsapi.compiler.emit.arithmetic import element
+from opsapi.compiler.emit.builder import Builder, Value, constant
+from opsapi.compiler.emit.emitter import Emitter
+from opsapi.compiler.index import Index
+from opsapi.compiler.schedule.ir import Buffer, Expr, Kernel
+
+# frem is inexact on this target. Taking away halved multiples of the divisor is exact.
+_REMAINDER = """\
+define internal double @exact_remainder(double %x, double %y) {
+entry:
+  %a = call double @llvm.fabs.f64(double %x)
+  %b = call double @llvm.fabs.f64(double %y)
+  %finite = fcmp olt double %a, 0x7FF0000000000000
+  %nonzero = fcmp ogt double %b, 0.0
+  %defined = and i1 %finite, %nonzero
+  br i1 %defined, label %grow, label %undefined
+grow:
+  %multiple = phi double [%b, %entry], [%doubled, %grow]
+  %doubled = fadd double %multiple, %multiple
+  %fits = fcmp ole double %doubled, %a
+  br i1 %fits, label %grow, label %shrink
+shrink:
+  %step = phi double [%multiple, %grow], [%halved, %shrink]
+  %rest = phi double [%a, %grow], [%left, %shrink]
+  %less = fsub double %rest, %step
+  %goes = fcmp oge double %rest, %step
+  %left = select i1 %goes, double %less, double %rest
+  %halved = fmul double %step, 0.5
+  %more = fcmp ogt double %step, %b
+  br i1 %more, label %shrink, label %done
+done:
+  %signed = call double @llvm.copysign.f64(double %left, double %x)
+  ret double %signed
+undefined:
+  ret double 0x7FF8000000000000
+}"""
+
+
+def _needs_64_bits(kernel: Kernel) -> bool:
+    indices = [
+        i for s in kernel.stores() for i in (s.target.offset, *s.value.indices())
+    ]
+    indices += [op.index for index in indices for op in index.operations()]
+    largest = [abs(end) for index in indices for end in index.bounds]
+    return (
+        max(*largest, *(b.size for b in kernel.buffers()), kernel.task.extent) >= 2**31
+    )
+
+
+class CudaEmitter(Emitter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(Builder("i64" if _needs_64_bits(kernel) else "i32"))
+
+    def function(self, kernel: Kernel, operands: Sequence[Buffer]) -> str:
+        b, written = self.b, {store.target.buffer for store in kernel.stores()}
+        parameters = []
+        for k, buffer in enumerate(operands):
+            self.pointers[buffer] = Value(f"%operand{k}", "ptr")
+            parameters.append(
+                f"ptr noalias {'readonly ' * (buffer not in written)}%operand{k}"
+            )
+        self.allocate_locals(kernel)
+        block, thread = (
+            b.resize(
+                b.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32", 1),
+                b.index_type,
+                signed=False,
+            )
+            for name in ("ctaid", "tid")
+        )
+        self.task(
+            kernel.task,
+            b.binary("add", b.binary("mul", block, BLOCK), thread),
+            kernel.body,
+        )
+        heading = f"define ptx_kernel void @kernel({', '.join(parameters)})"
+        return f"{heading} {{\n{b.body()}\nret void\n}}"
+
+    def alignment(self, buffer: Buffer, offset: Index) -> int:
+        return math.gcd(offset.divisor * buffer.dtype.itemsize, VECTOR_BYTES)
+
+    def fold(self, e: Expr, x: Value) -> Value:
+        """After the lanes, combine a team's threads. Each ends with the same result."""
+        x = super().fold(e, x)
+        for bit in range(e.detail[2].bit_length() - 1):
+            x = self.combine(e, x, self._from_neighbour(e, x, 1 << bit))
+        return x
+
+    def _from_neighbour(self, e: Expr, x: Value, distance: int) -> Value:
+        b, size = self.b, e.dtype.itemsize
+        bits = b.convert("bitcast", x, f"i{8 * size}")
+        wide = b.resize(bits, "i64" if size == 8 else "i32", signed=False)
+        words = b.convert("bitcast", wide, "i32", -(-size // 4))
+        everyone, flip, last = (constant(n, "i32") for n in (-1, distance, 31))
+        theirs = [
+            b.call(
+                "llvm.nvvm.shfl.sync.bfly.i32",
+                "i32",
+                1,
+                everyone,
+                b.extract(words, k),
+                flip,
+                last,
+            )
+            for k in range(words.lanes)
+        ]
+        wide = b.convert("bitcast", b.assemble(theirs), wide.element, 1)
+        return b.convert(
+            "bitcast", b.resize(wide, bits.element, signed=False), element(e.dtype)
+        )
+
+    def pointwise(self, e: Expr, args: Sequence[Value]) -> Value:
+        if e.op != "rem" or not is_float(e.dtype):
+            return super().pointwise(e, args)
+        b = self.b
+        b.declarations.add(_REMAINDER)
+        x, y = (b.convert("fpext", arg, "double") for arg in b.matched(*args))
+        pairs = [(b.extract(x, k), b.extract(y, k)) for k in range(x.lanes)]
+        results = [
+            b.compute(f"call double @exact_remainder({p}, {q})", "double", 1, p, q)
+            for p, q in pairs
+        ]
+        return b.convert("fptrunc", b.assemble(results), element(e.dtype))

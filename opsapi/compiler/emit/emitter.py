@@ -1,0 +1,284 @@
+"""Statements, expressions and indices. Targets add their ways of reading memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import BOOL
+from opsapi.compiler import graph
+from opsapi.compiler.dag import fold, postorder
+from opsapi.compiler.emit import arithmetic
+from opsapi.compiler.emit.arithmetic import element, stored_element
+from opsapi.compiler.emit.builder import Builder, Value, constant, constants
+from opsapi.compiler.index import Index, Op, Var
+from opsapi.compiler.schedule.ir import (
+    Access,
+    Buffer,
+    Expr,
+    Guard,
+    Kernel,
+    Lane,
+    Loop,
+    Stage,
+    Statement,
+    When,
+)
+
+_INDEX_INSTRUCTIONS = {"//": "udiv", "%": "urem"}
+
+
+def lane_of(*indices: Index) -> Lane | None:
+    return next((v for i in indices for v in i.variables if isinstance(v, Lane)), None)
+
+
+def lane_pattern(index: Index) -> tuple[Index, Any]:
+    """Write an index as a scalar plus a constant for each lane, which may be None."""
+    lane = lane_of(index)
+    if lane is None:
+        return index, np.zeros(1, int)
+    scalar, varying = index.split(lane)
+    if varying.variables != {lane}:
+        return scalar, None
+    return scalar, varying.evaluate({lane: np.arange(lane.extent)})
+
+
+def is_contiguous(pattern: Any) -> bool:
+    return pattern is not None and bool(np.all(np.diff(pattern) == 1))
+
+
+class Emitter:
+    """Writes the body of one kernel."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.b = builder
+        self.pointers: dict[Buffer, Value] = {}
+        self.variables: dict[Var, Value] = {}
+        self._task_depth = 0
+
+    def allocate_locals(self, kernel: Kernel) -> None:
+        for buffer in kernel.buffers():
+            if buffer.space == "local":
+                self.pointers[buffer] = self.b.stack(
+                    stored_element(buffer.dtype), buffer.size
+                )
+
+    def task(self, var: Var, number: Value, body: Sequence[Statement]) -> None:
+        self.variables[var], self._task_depth = number, self.b.depth
+        self._statements(body)
+
+    def _statements(self, body: Sequence[Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, Loop):
+                self._loop(statement.var, lambda _: self._statements(statement.body))  # noqa: B023
+            elif isinstance(statement, When):
+                with self.b.when(self.holds([statement.guard])):
+                    self._statements(statement.body)
+            else:
+                values = self._values([store.value for store in statement.stores])
+                for store, value in zip(statement.stores, values, strict=True):
+                    self._store(store, value)
+
+    def _loop(
+        self,
+        var: Var,
+        body: Callable[[list[Value]], Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+    ) -> list[Value]:
+        def step(counter: Value, current: list[Value]) -> Sequence[Value] | None:
+            self.variables[var] = counter
+            return body(current)
+
+        start, stop = (constant(n, self.b.index_type) for n in (0, var.extent))
+        return self.b.loop(start, stop, step, carried)
+
+    def _values(self, roots: Sequence[Expr]) -> list[Value]:
+        def operands(e: Expr) -> Sequence[Expr]:
+            return () if e.op == "reduce" else e.args
+
+        sharing = defaultdict(list)
+        for e in postorder(roots, operands):
+            if e.op == "reduce":
+                sharing[e.detail[1]].append(e)
+        totals: dict[Expr, Value] = {}
+        for loops, sums in sharing.items():
+            starts = [self._identity(e) for e in sums]
+            totals |= zip(sums, self._accumulate(sums, loops, starts), strict=True)
+        return fold(
+            roots, lambda e, args: totals.get(e) or self._value(e, args), operands
+        )
+
+    def _identity(self, e: Expr) -> Value:
+        start = arithmetic.literal(graph.identity(e.detail[0], e.dtype), e.dtype)
+        lane = lane_of(*e.indices())
+        return self.b.splat(start, lane.extent if lane else 1)
+
+    def _accumulate(
+        self, sums: list[Expr], loops: Sequence[Var], totals: list[Value]
+    ) -> list[Value]:
+        if loops:
+            return self._loop(
+                loops[0], lambda t: self._accumulate(sums, loops[1:], t), totals
+            )
+        terms = self._values([e.args[0] for e in sums])
+        return [
+            self.combine(*triple) for triple in zip(sums, totals, terms, strict=True)
+        ]
+
+    def combine(self, e: Expr, a: Value, b: Value) -> Value:
+        """Apply the operation of a reduction or a fold."""
+        return arithmetic.pointwise(self.b, e.detail[0], [a, b], e.dtype, e.dtype)
+
+    def _value(self, e: Expr, args: Sequence[Value]) -> Value:
+        match e.op:
+            case "literal":
+                return arithmetic.literal(e.detail, e.dtype)
+            case "position":
+                return self.b.resize(
+                    self.index(e.detail), element(e.dtype), signed=True
+                )
+            case "within":
+                return self.holds([e.detail])
+            case "load" if args:
+                return self._loaded(e, self.gather(e.detail, self._picks(args[0])))
+            case "load":
+                return self._loaded(e, self.load(e.detail))
+            case "lookup":
+                return self._loaded(e, self.lookup(e, args[0]))
+            case "fold":
+                return self.fold(e, self.b.splat(args[0], e.detail[1]))
+        return self.pointwise(e, args)
+
+    def pointwise(self, e: Expr, args: Sequence[Value]) -> Value:
+        return arithmetic.pointwise(self.b, e.op, args, e.args[-1].dtype, e.dtype)
+
+    def fold(self, e: Expr, x: Value) -> Value:
+        """Combine the lanes of a vector, half with half."""
+        while (half := x.lanes // 2) > 0:
+            low, high = (self.b.shuffle(x, range(k, k + half)) for k in (0, half))
+            x = self.combine(e, low, high)
+        return x
+
+    def index(self, index: Index, integer: str | None = None) -> Value:
+        """Compute an index, the terms of outer loops first."""
+        b, integer = self.b, integer or self.b.index_type
+        scalar, pattern = lane_pattern(index)
+        if pattern is not None and len(pattern) > 1:
+            start = b.resize(self.index(scalar), integer, signed=True)
+            return b.binary("add", start, constants(pattern.tolist(), integer))
+        terms = [
+            self._atom(atom) if n == 1 else b.binary("mul", self._atom(atom), n)
+            for atom, n in index.terms.items()
+        ]
+        terms += [constant(index.offset, b.index_type)] * bool(
+            index.offset or not terms
+        )
+        terms.sort(key=lambda term: (term.lanes, term.depth))
+        total = reduce(lambda x, y: b.binary("add", x, y), terms)
+        return b.resize(total, integer, signed=True)
+
+    def _atom(self, atom: Var | Op) -> Value:
+        if isinstance(atom, Lane):
+            return self.index(atom.index)
+        if isinstance(atom, Var):
+            return self.variables[atom]
+        x = self.index(atom.index)
+        if atom.op == "min":
+            return self.b.intrinsic("umin", x, constant(atom.by, x.element))
+        return self.b.binary(_INDEX_INSTRUCTIONS[atom.op], x, atom.by)
+
+    def holds(self, guards: Sequence[Guard]) -> Value:
+        tests = []
+        for index, extent in guards:
+            integer = self.comparison_type(max(*map(abs, index.bounds), extent))
+            wide = None if lane_of(index) is None else integer
+            tests.append(self.b.binary("icmp ult", self.index(index, wide), extent))
+        tests.sort(key=lambda test: (test.lanes, test.depth))
+        return reduce(lambda x, y: self.b.binary("and", x, y), tests)
+
+    def comparison_type(self, largest: int) -> str:
+        """Return the type in which to compare a vector of indices."""
+        return self.b.index_type
+
+    def alignment(self, buffer: Buffer, offset: Index) -> int:
+        """Return a power of two that is known to divide an element's address."""
+        return buffer.dtype.itemsize
+
+    def address(
+        self, buffer: Buffer, offset: Index, guards: Sequence[Guard] = ()
+    ) -> Value:
+        """Return an element's address, or the first one's where a guard fails."""
+        b, base, stored = self.b, self.pointers[buffer], stored_element(buffer.dtype)
+        if guards:
+            zero = constant(0, b.index_type)
+            return b.pointer(
+                base, stored, b.select(self.holds(guards), self.index(offset), zero)
+            )
+        if offset.terms:  # A constant on its own becomes part of the instruction.
+            base = b.pointer(base, stored, self.index(Index(offset.terms)))
+        return b.pointer(base, stored, offset.offset)
+
+    def read(
+        self, buffer: Buffer, pointer: Value, lanes: int = 1, align: int = 0
+    ) -> Value:
+        depth = self._task_depth if buffer.space == "local" else 0
+        align = align or buffer.dtype.itemsize
+        return self.b.load(pointer, stored_element(buffer.dtype), lanes, align, depth)
+
+    def load(self, access: Access) -> Value:
+        """Load a scalar or a contiguous vector at once, and anything else by lanes."""
+        scalar, pattern = lane_pattern(access.offset)
+        varying = lane_of(*(guard.value for guard in access.guards))
+        if varying or not is_contiguous(pattern) or len(pattern) > access.buffer.size:
+            return self.gather(access)
+        start = scalar + int(pattern[0])
+        pointer = self.address(access.buffer, start, access.guards)
+        align = self.alignment(access.buffer, start)
+        return self.read(access.buffer, pointer, len(pattern), align)
+
+    def gather(self, access: Access, picks: Value | None = None) -> Value:
+        """Load each lane on its own."""
+        b, buffer = self.b, access.buffer
+        scalar, pattern = lane_pattern(access.offset)
+        if picks is None and pattern is not None and not access.guards:
+            addresses = [self.address(buffer, scalar + k) for k in pattern.tolist()]
+        else:
+            offsets = self.index(access.offset)
+            if picks is not None:
+                offsets = b.binary(
+                    "add", offsets, b.binary("mul", picks, access.stride)
+                )
+            if access.guards:
+                offsets = b.select(
+                    self.holds(access.guards), offsets, constant(0, b.index_type)
+                )
+            base, stored = self.pointers[buffer], stored_element(buffer.dtype)
+            addresses = [
+                b.pointer(base, stored, b.extract(offsets, k))
+                for k in range(offsets.lanes)
+            ]
+        return b.assemble([self.read(buffer, address) for address in addresses])
+
+    def lookup(self, e: Expr, picks: Value) -> Value:
+        return self.gather(Access(e.detail, (Index(),), stride=1), self._picks(picks))
+
+    def _picks(self, picks: Value) -> Value:
+        return self.b.resize(picks, self.b.index_type, signed=False)
+
+    def _loaded(self, e: Expr, stored: Value) -> Value:
+        return self.b.binary("icmp ne", stored, 0) if e.dtype == BOOL else stored
+
+    def _store(self, store: Stage, value: Value) -> None:
+        buffer = store.target.buffer
+        scalar, pattern = lane_pattern(store.target.offset)
+        assert is_contiguous(pattern), "a tile writes one run of memory"
+        start = scalar + int(pattern[0])
+        value = self.b.convert("zext", value, stored_element(buffer.dtype))
+        value, pointer = self.b.splat(value, len(pattern)), self.address(buffer, start)
+        self.b.effect(
+            f"store {value}, {pointer}, align {self.alignment(buffer, start)}"
+        )

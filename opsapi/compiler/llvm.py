@@ -1,0 +1,74 @@
+"""The calls into LLVM."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from llvmlite import binding
+
+# A fork in the middle of a call would leave LLVM's own lock held in the child.
+lock = threading.RLock()
+os.register_at_fork(
+    before=lock.acquire,
+    after_in_parent=lock.release,
+    after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+VERSION = binding.llvm_version_info
+
+
+def host() -> tuple[str, str, frozenset[str]]:
+    """Return this machine's triple, processor and instruction set extensions."""
+    with lock:
+        features = frozenset(
+            f for f, on in binding.get_host_cpu_features().items() if on
+        )
+        return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    options = {} if triple.startswith("nvptx") else {"reloc": "pic"}
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(
+        cpu, features, opt=2, codemodel="small", **options
+    )
+
+
+def generate(ir: str, triple: str, cpu: str, features: str) -> bytes:
+    """Turn IR into an object file or, for a GPU, into PTX."""
+    with (
+        lock,
+        _machine(triple, cpu, features) as machine,
+        binding.parse_assembly(ir) as module,
+    ):
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        module.verify()
+        if triple.startswith("nvptx"):
+            return machine.emit_assembly(module).encode()
+        return machine.emit_object(module)
+
+
+class Library:
+    """An object file, loaded into this process for as long as this lives."""
+
+    def __init__(self, code: bytes, symbols: Mapping[str, int] = {}) -> None:
+        with lock:
+            for name, address in symbols.items():
+                binding.add_symbol(name, address)
+            machine = _machine(binding.get_process_triple(), "", "")
+            # llvmlite's own memory manager keeps the sections together. LLVM's may put
+            # them out of each other's reach, and then aborts the process.
+            empty = binding.parse_assembly("")
+            self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
+            self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        with lock:
+            return self._engine.get_global_value_address(symbol)

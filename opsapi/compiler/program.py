@@ -1,0 +1,73 @@
+"""What the compiler produces, and what it asks of a target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from opsapi.arrays import Array, Spec
+from opsapi.compiler.schedule.fusion import Group
+from opsapi.compiler.schedule.ir import Buffer, Kernel
+from opsapi.compiler.simplify import Abilities
+
+
+class Launch(NamedTuple):
+    """One call of a kernel.
+
+    Each operand is a slot and an offset in bytes. The slots are the inputs, the
+    outputs, the scratch arena and the constants, in that order.
+    """
+
+    symbol: str
+    tasks: int
+    cost: int
+    operands: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that it takes to run a function. Holding no addresses, it can be saved."""
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    launches: tuple[Launch, ...]
+    scratch_bytes: int
+    listing: str
+    code: bytes
+    constants: bytes
+
+
+class Target(Abilities, Protocol):
+    """A kind of processor. Its ``repr`` tells it from any that compiles differently."""
+
+    @property
+    def recompute(self) -> int:
+        """The operations per element that cost as much as storing and loading it."""
+
+    def fuses(self, group: Group) -> bool:
+        """Tell whether these stages run better as one kernel."""
+
+    def kernels(self, group: Group) -> list[Kernel]:
+        """Arrange stages into loops, vectors and tasks."""
+
+    def function(
+        self, kernel: Kernel, operands: Sequence[Buffer]
+    ) -> tuple[str, set[str]]:
+        """Return the IR of a function named ``@kernel``, and what it must declare."""
+
+    def machine_code(self, ir: str) -> bytes: ...
+
+
+class Loaded(Protocol):
+    """A program on its device. The methods are those of `backends.Runner`."""
+
+    program: Program
+
+    def run(
+        self, inputs: tuple[Array, ...], out: tuple[Array, ...] | None, scratch: Array
+    ) -> tuple[Array, ...]: ...
+
+    def attempt(
+        self, inputs: tuple[Array, ...], out: Any, scratch: Array
+    ) -> tuple[Array, ...] | None: ...

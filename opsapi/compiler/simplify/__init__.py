@@ -1,0 +1,28 @@
+"""Rewriting a graph into a cheaper one that gives the same bits."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from opsapi.compiler.graph import Graph
+from opsapi.compiler.simplify.halves import expand_halves
+from opsapi.compiler.simplify.rewriting import rewrite
+from opsapi.compiler.simplify.rules import RULES
+from opsapi.compiler.simplify.tabulation import Tabulator
+
+
+class Abilities(Protocol):
+    """What simplification needs to know of a target."""
+
+    @property
+    def converts_float16(self) -> bool: ...
+
+    @property
+    def fast_byte_tables(self) -> bool: ...
+
+
+def simplify(graph: Graph, target: Abilities) -> Graph:
+    """Fold constants, share subexpressions, and use what ranges and tables prove."""
+    graph = rewrite(graph, RULES)
+    graph = rewrite(graph, [Tabulator(target.fast_byte_tables)])
+    return rewrite(graph, [expand_halves(target.converts_float16), *RULES])

@@ -1,0 +1,195 @@
+"""Identities that hold bit for bit, each for every input that can reach it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opsapi.arrays import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
+from opsapi.compiler import graph
+from opsapi.compiler.graph import Node, constant, pointwise, scalar
+from opsapi.compiler.simplify.ranges import Ranges
+from opsapi.compiler.simplify.rewriting import Rule
+
+
+def known_value(node: Node, ranges: Ranges) -> Node | None:
+    """An integer whose range is one value is that value, and so is ``x != x``."""
+    if node.op == "constant":
+        # A vector of equal values is a scalar.
+        values = graph.compact(node)
+        bits = values.view(f"u{values.itemsize}")
+        return (
+            constant(values.flat[0])
+            if bits.size > 1 and bits.min() == bits.max()
+            else None
+        )
+    if (
+        node.op == "ne"
+        and node.args[0] is node.args[1]
+        and not ranges[node.args[0]].nan
+    ):
+        return constant(False)
+    low, high, _ = ranges[node]
+    return (
+        constant(low, node.dtype) if low == high and not is_float(node.dtype) else None
+    )
+
+
+def constant_last(node: Node, _: Ranges) -> Node | None:
+    """c + x == x + c, so that the other rules need look at one side only."""
+    commutes = node.op in ("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne")
+    if commutes and node.args[0].op == "constant":
+        return pointwise(node.op, *node.args[::-1])
+    return None
+
+
+def neutral_operand(node: Node, _: Ranges) -> Node | None:
+    """x + 0 == x and x * 1 == x. For floats -0.0 is the zero that adds nothing."""
+    if node.op not in graph.POINTWISE or len(node.args) != 2:
+        return None
+    value = scalar(node.args[1])
+    if value is None:
+        return None
+    if node.op in ("mul", "div", "quot") or (node.op == "and" and node.dtype == BOOL):
+        neutral = value == 1
+    elif is_float(node.dtype):
+        neutral = value == 0 and node.op == ("add" if np.signbit(value) else "sub")
+    else:
+        neutral = value == 0 and node.op in ("add", "sub", "or", "xor", "shl", "shr")
+    return node.args[0] if neutral else None
+
+
+def integer_offsets(node: Node, _: Ranges) -> Node | None:
+    """x - c == x + -c, and (x + c) + d == x + (c + d), even where they wrap."""
+    if node.op not in ("add", "sub") or not is_integer(node.dtype):
+        return None
+    x, c = node.args
+    if c.op != "constant":
+        return None
+    if node.op == "sub":
+        return (
+            pointwise("add", x, pointwise("neg", c)) if node.dtype.kind == "i" else None
+        )
+    if x.op == "add" and x.args[1].op == "constant":
+        return pointwise("add", x.args[0], pointwise("add", x.args[1], c))
+    return None
+
+
+def exact_reciprocal(node: Node, _: Ranges) -> Node | None:
+    """x / 2**k == x * 2**-k."""
+    if node.op != "div" or node.args[1].op != "constant":
+        return None
+    inverse = pointwise("div", constant(1, node.dtype), node.args[1])
+    fractions = (np.frexp(graph.compact(n))[0] for n in (node.args[1], inverse))
+    if all(np.all(np.abs(fraction) == 0.5) for fraction in fractions):
+        return pointwise("mul", node.args[0], inverse)
+    return None
+
+
+def decided_choice(node: Node, ranges: Ranges) -> Node | None:
+    """A selection, minimum or maximum that always goes one way."""
+    if node.op == "select":
+        test, yes, no = node.args
+        if yes is no or (value := scalar(test)) is None:
+            return yes if yes is no else None
+        return yes if value else no
+    if node.op in ("min", "max"):
+        for winner, loser in (node.args, node.args[::-1]):
+            low, high = (winner, loser) if node.op == "min" else (loser, winner)
+            if ranges[low].high <= ranges[high].low and not ranges[loser].nan:
+                return winner
+    return None
+
+
+def short_cast(node: Node, ranges: Ranges) -> Node | None:
+    """Skip a step of a conversion that changes no value."""
+    if node.op not in graph.CONVERSIONS:
+        return None
+    (middle,) = node.args
+    if middle.dtype == node.dtype:
+        return middle
+    if node.op == middle.op == "bitcast":
+        return pointwise("bitcast", middle.args[0], dtype=node.dtype)
+    if node.op != "cast":
+        return None
+    if middle.op == "trunc" and is_integer(node.dtype):  # The cast truncates.
+        return pointwise("cast", middle.args[0], dtype=node.dtype)
+    if middle.op != "cast":
+        return None
+    (source,) = middle.args
+    if is_float(source.dtype):
+        widened = (
+            is_float(middle.dtype) and middle.dtype.itemsize > source.dtype.itemsize
+        )
+        return source if widened and source.dtype == node.dtype else None
+    low, high, _ = ranges[source]
+    if middle.dtype in (FLOAT32, FLOAT64):
+        exact = max(-low, high) <= 2 ** (np.finfo(middle.dtype).nmant + 1)
+        exact = exact and node.dtype in (FLOAT32, FLOAT64)
+    else:  # Processors convert to float from int32, so that step is kept.
+        exact = is_integer(middle.dtype) and ranges[source].fits(middle.dtype)
+        exact = exact and is_integer(node.dtype)
+    return pointwise("cast", source, dtype=node.dtype) if exact else None
+
+
+def float_through_int32(node: Node, ranges: Ranges) -> Node | None:
+    """Convert between floats and integers by way of int32, where the values fit."""
+    if node.op != "cast" or is_float(node.dtype) == is_float(node.args[0].dtype):
+        return None
+    (source,) = node.args
+    if INT32 in (node.dtype, source.dtype) or not ranges[source].fits(INT32):
+        return None
+    return pointwise("cast", pointwise("cast", source, dtype=INT32), dtype=node.dtype)
+
+
+def offset_outside_sum(node: Node, _: Ranges) -> Node | None:
+    """sum(x + c) == sum(x) + n * c for integers."""
+    if node.op != "reduce" or node.detail[0] != "add" or not is_integer(node.dtype):
+        return None
+    (terms,), axes = node.args, node.detail[1]
+    if terms.op != "add" or terms.args[1].op != "constant":
+        return None
+    x, c = (graph.broadcast(arg, terms.shape) for arg in terms.args)
+    values = graph.compact(c)
+    if any(values.shape[axis] > 1 for axis in axes):
+        return None
+    count = constant(
+        np.asarray(math.prod(terms.shape[k] for k in axes)).astype(c.dtype)
+    )
+    offset = pointwise("mul", constant(values), count)
+    return pointwise("add", graph.reduce("add", x, axes), offset)
+
+
+def narrow_sum(node: Node, ranges: Ranges) -> Node | None:
+    """Sum in int32 where the result is known to fit."""
+    is_sum = node.op == "dot" or (node.op == "reduce" and node.detail[0] == "add")
+    if not (is_sum and is_integer(node.dtype) and node.dtype.itemsize == 8):
+        return None
+    if not ranges[node].fits(INT32):
+        return None
+    args = tuple(pointwise("cast", arg, dtype=INT32) for arg in node.args)
+    return pointwise("cast", graph.rebuilt(node, args), dtype=node.dtype)
+
+
+def joined_tables(node: Node, _: Ranges) -> Node | None:
+    """f(table[i]) == f(table)[i], for a conversion or another table."""
+    if node.op not in ("lookup", "bitcast") or node.args[-1].op != "lookup":
+        return None
+    table, picks = node.args[-1].args
+    return graph.lookup(graph.rebuilt(node, (*node.args[:-1], table)), picks)
+
+
+RULES: list[Rule] = [
+    known_value,
+    constant_last,
+    neutral_operand,
+    integer_offsets,
+    exact_reciprocal,
+    decided_choice,
+    short_cast,
+    float_through_int32,
+    offset_outside_sum,
+    narrow_sum,
+    joined_tables,
+]

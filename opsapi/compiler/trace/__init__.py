@@ -1,0 +1,37 @@
+"""Tracing: calling a function on lazy arrays, to record what it computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from opsapi.arrays import Array, Spec, quietly
+from opsapi.compiler import graph
+from opsapi.compiler.dag import postorder
+from opsapi.compiler.graph import Graph, Node
+from opsapi.compiler.trace import primitives  # noqa: F401 (It registers them.)
+from opsapi.compiler.trace.array import Tracer, lift
+from opsapi.errors import TraceError
+
+
+def trace(
+    function: Callable[..., Sequence[Array]],
+    specs: Sequence[Spec],
+    constants: Mapping[int, Array],
+) -> Graph:
+    """Record a function. Its inputs are the arguments that are not ``constants``."""
+    inputs: list[Node] = []
+    arguments = []
+    for position, (shape, dtype) in enumerate(specs):
+        if position in constants:
+            node = graph.constant(constants[position])
+        else:
+            inputs.append(Node("input", shape, dtype, detail=len(inputs)))
+            node = graph.full(shape, 0, dtype) if 0 in shape else inputs[-1]
+        arguments.append(Tracer(node))
+    outputs = tuple(map(lift, quietly(function)(*arguments)))
+    if any(node.op == "input" and node not in inputs for node in postorder(outputs)):
+        raise TraceError(
+            "the function used a traced array of another function; pass it as an "
+            "argument"
+        )
+    return Graph(tuple(inputs), outputs)

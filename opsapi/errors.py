@@ -1,0 +1,29 @@
+"""The errors that opsapi raises."""
+
+
+class OpsapiError(Exception):
+    """The base of every error that opsapi raises."""
+
+
+class ArgumentError(OpsapiError, ValueError):
+    """An argument has the right type, but a value or shape that cannot work."""
+
+
+class ArgumentTypeError(OpsapiError, TypeError):
+    """An argument has the wrong type, or an array the wrong data type."""
+
+
+class DescriptorError(OpsapiError, ValueError):
+    """A descriptor's parameters are invalid, or do not fit its tensors."""
+
+
+class BackendError(OpsapiError, RuntimeError):
+    """A backend cannot be used here, or cannot run what it was given."""
+
+
+class TraceError(OpsapiError, TypeError):
+    """A function did something that cannot be compiled."""
+
+
+class TraceIndexError(OpsapiError, IndexError):
+    """A traced function indexed outside an array."""

@@ -1,0 +1,80 @@
+"""What the operator families share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Literal, ParamSpec, TypeAlias
+
+from opsapi.arrays import (
+    Array,
+    Shape,
+    astype,
+    checks,
+    dtype_of,
+    filled,
+    is_array,
+    is_float,
+    library,
+    quietly,
+    working_type,
+)
+from opsapi.errors import ArgumentError, ArgumentTypeError
+
+P = ParamSpec("P")
+Layout: TypeAlias = Literal["NHWC", "NCHW"]
+LAYOUTS = ("NHWC", "NCHW")
+
+
+def operator(function: Callable[P, Array]) -> Callable[P, Array]:
+    """Mark an operator: its errors name it, and it raises no float warnings."""
+    quiet = quietly(function)
+
+    @wraps(function)
+    def named(*args: P.args, **kwargs: P.kwargs) -> Array:
+        try:
+            return quiet(*args, **kwargs)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"{function.__name__}: {error}") from None
+
+    return named
+
+
+def reals(x: Array, /, *operands: Array | float) -> tuple[Array, ...]:
+    """Bring float arrays and Python numbers to the type that ``x`` computes in."""
+    arrays = [x, *(value for value in operands if not _is_number(value))]
+    library(*arrays)
+    for dtype in map(dtype_of, arrays):
+        if not is_float(dtype):
+            raise ArgumentTypeError(
+                f"needs real values but got {dtype}; dequantize first, or run "
+                "quantized tensors through a Workload"
+            )
+    x = astype(x, working_type(dtype_of(x)))
+    return x, *(
+        filled((), float(value), like=x)
+        if _is_number(value)
+        else astype(value, dtype_of(x))
+        for value in operands
+    )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float | int) or (
+        is_array(value) and library(value) == "numpy" and not hasattr(value, "__len__")
+    )
+
+
+def channel_axis(shape: Shape, layout: Layout) -> int:
+    """Return the last axis for "NHWC" and axis 1 for "NCHW", at any rank from 2."""
+    checks.choice("layout", layout, LAYOUTS)
+    if len(shape) < 2:
+        raise ArgumentError(
+            f"needs rank 2 or more, for batch and channels, but got shape {shape}"
+        )
+    return len(shape) - 1 if layout == "NHWC" else 1
+
+
+def along(length: int, axis: int, rank: int) -> Shape:
+    """Return the shape in which a vector broadcasts along one axis."""
+    return (length, *(1,) * (rank - 1 - axis))

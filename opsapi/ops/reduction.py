@@ -1,0 +1,122 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from opsapi.arrays import (
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Shape,
+    as_dtype,
+    astype,
+    checks,
+    divide,
+    dtype_of,
+    extreme,
+    filled,
+    is_float,
+    limits,
+    namespace,
+    pad,
+    total,
+    widest_float,
+    working_type,
+)
+from opsapi.ops.common import operator, reals
+
+Operation: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
+OPERATIONS = ("sum", "mean", "max", "min", "prod")
+
+_FAN_IN = 8
+
+
+@operator
+def reduce(
+    x: Array,
+    /,
+    *,
+    operation: Operation,
+    axes: int | Sequence[int] | None = None,
+    keep_dims: bool = False,
+    dtype: Any = None,
+    ordered: bool = False,
+) -> Array:
+    """Take the sum, mean, maximum, minimum or product over some axes.
+
+    ``axes`` is as in NumPy: None is all, and ``()`` is none. Over no values the
+    results are 0, NaN, the type's least value, its greatest, and 1. NaN propagates.
+
+    Floats accumulate in float64, so long sums do not drift, and come back in their
+    own type. Sums and products of integers are of type ``dtype``, by default int64;
+    their mean is refused. If ``ordered``, values combine in one fixed order, which
+    is slower, and gives the same bits in every library.
+    """
+    xp = namespace(x)
+    checks.choice("operation", operation, OPERATIONS)
+    over = checks.axes(axes, x.ndim)
+    if operation in ("max", "min"):
+        result = _extreme(x, operation, over)
+    elif operation == "mean" or is_float(dtype_of(x)):
+        (real,) = reals(x)
+        result = _accumulate(real, operation, over, widest_float(x), ordered)
+        if operation == "mean":
+            count = float(math.prod(x.shape[axis] for axis in over))
+            result = divide(result, filled((), count, like=result))
+        result = astype(astype(result, dtype_of(real)), dtype_of(x))
+    else:
+        widest = INT64 if widest_float(x).itemsize == 8 else INT32
+        wide = widest if dtype is None else as_dtype(dtype)
+        result = _accumulate(x, operation, over, wide, ordered)
+    if dtype is not None:
+        result = astype(result, as_dtype(dtype))
+    return xp.reshape(result, reduced_shape(tuple(x.shape), over, keep_dims))
+
+
+def reduced_shape(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
+    if keep_dims:
+        return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+    return tuple(n for axis, n in enumerate(shape) if axis not in axes)
+
+
+def _extreme(x: Array, operation: str, axes: tuple[int, ...]) -> Array:
+    if 0 in x.shape:
+        identity = limits(dtype_of(x))[operation == "min"]
+        return filled(reduced_shape(x.shape, axes, True), identity, like=x)
+    if not axes:
+        return x
+    real = astype(x, working_type(dtype_of(x)))
+    return astype(extreme(real, operation=operation, axes=axes), dtype_of(x))
+
+
+def _accumulate(
+    x: Array, operation: str, axes: tuple[int, ...], dtype: DType, ordered: bool
+) -> Array:
+    if not axes or (ordered and 0 not in x.shape):
+        x = astype(x, dtype)
+        for axis in sorted(axes):
+            x = _in_fixed_order(x, operation, axis)
+        return x
+    if operation == "prod":
+        wide = astype(x, dtype)
+        return namespace(x).prod(wide, axis=axes, dtype=wide.dtype)
+    return total(x, axes=axes, dtype=dtype)
+
+
+def _in_fixed_order(x: Array, operation: str, axis: int) -> Array:
+    """Cut an axis into equal parts and combine them, until one value is left."""
+    xp = namespace(x)
+    combine, identity = (xp.multiply, 1) if operation == "prod" else (xp.add, 0)
+    while x.shape[axis] > 1:
+        count = min(x.shape[axis], _FAN_IN)
+        widths = [(0, 0)] * x.ndim
+        widths[axis] = (0, -x.shape[axis] % count)
+        x = pad(x, widths=widths, fill=identity)
+        parts = xp.reshape(x, (*x.shape[:axis], count, -1, *x.shape[axis + 1 :]))
+        x = functools.reduce(combine, xp.unstack(parts, axis=axis))
+    return x

@@ -1,0 +1,19 @@
+"""Quantization: stored codes, the real values they stand for, and the way between."""
+
+from opsapi.quant.adapters import Function, accumulating, moving, via_float
+from opsapi.quant.arithmetic import Arithmetic, Rule, round_away, round_even
+from opsapi.quant.tensors import Constant, Infos, TensorInfo
+
+__all__ = [
+    "Arithmetic",
+    "Constant",
+    "Function",
+    "Infos",
+    "Rule",
+    "TensorInfo",
+    "accumulating",
+    "moving",
+    "round_away",
+    "round_even",
+    "via_float",
+]

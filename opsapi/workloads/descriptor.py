@@ -1,0 +1,67 @@
+"""What a descriptor is, and what descriptors share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
+
+from opsapi.arrays import Shape, is_float
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError
+from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+
+
+@runtime_checkable
+class Descriptor(Protocol):
+    """The parameters of a layer, as a frozen, keyword-only dataclass.
+
+    One whose outputs may be of another type than `infer` gives says so with a class
+    variable ``converts = True``.
+    """
+
+    def infer(self, *inputs: Any, **named: Any) -> tuple[TensorInfo, ...]:
+        """Check the inputs and describe the outputs. Parameters name the inputs."""
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        """Do the host's work once, and return a plain function of arrays."""
+
+
+@contextmanager
+def blaming(descriptor: object) -> Iterator[None]:
+    """Report a bad argument as the mistake of this descriptor."""
+    try:
+        yield
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise DescriptorError(f"{descriptor}: {error}") from None
+
+
+def settle(descriptor: object, **fields: Any) -> None:
+    """Store checked, immutable forms of a frozen descriptor's fields."""
+    for name, value in fields.items():
+        object.__setattr__(descriptor, name, value)
+
+
+def check_real(**tensors: TensorInfo) -> None:
+    """Refuse tensors that do not stand for real values."""
+    for name, info in tensors.items():
+        if not (is_float(info.dtype) or info.quantized):
+            raise ArgumentError(
+                f"{name} must be float or quantized, but got {info.dtype} with no "
+                "scale; give it one"
+            )
+
+
+def computed(x: TensorInfo, shape: Shape) -> TensorInfo:
+    """Describe new values, of the type of ``x``. No scale can be inferred for them."""
+    return TensorInfo(shape, x.dtype)
+
+
+def selected(x: TensorInfo, shape: Shape, axis: int | None) -> TensorInfo:
+    """Describe values within the range of ``x``, whose quantization passes through.
+
+    ``axis`` is where a quantized axis ends up, or None if it does not survive.
+    """
+    if x.axis is not None and axis is None:
+        return computed(x, shape)
+    return replace(x, shape=shape, axis=axis, name=None)

@@ -1,0 +1,18 @@
+from stand_in import StandInBackend
+
+from opsapi.backends import CpuBackend, EagerBackend
+from opsapi.testing import backend_fixture
+
+COMPILERS = {
+    "cpu": "cpu",
+    "cpu-avx512": CpuBackend(target="avx512"),
+    "cpu-avx2": CpuBackend(target="avx2"),
+    "cpu-generic": CpuBackend(target="generic"),
+    "cuda": "cuda",
+    "cuda-stand-in": StandInBackend(),
+}
+EAGER = {name: name for name in ("numpy", "torch", "jax", "cupy")}
+STRICT = EagerBackend(name="array_api_strict", library="array_api_strict")
+
+compiler = backend_fixture(COMPILERS)
+engine = backend_fixture(EAGER | {"array_api_strict": STRICT} | COMPILERS)

@@ -1,0 +1,102 @@
+"""Making test data, running workloads on it, and comparing bits."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from oracles import Tensor
+
+from opsapi import Constant, TensorInfo, Workload
+from opsapi.backends import get_backend
+
+ROOT = Path(__file__).parent.parent
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOATS = ["float32", "float16", "bfloat16"]
+INTEGERS = ["uint8", "int8", "int16", "int32"]
+
+
+def parameters(rng, dtype, shape, axis=None, spread=4.0):
+    """Return a random quantization that covers about ``spread`` on each side."""
+    if dtype in FLOATS:
+        return {}
+    info, count = np.iinfo(dtype), None if axis is None else shape[axis]
+    scale = rng.uniform(0.7, 1.5, count) * spread / min(2 ** (info.bits - 1), 2**20)
+    zero_point = rng.integers(-20, 20, count) + (128 if dtype == "uint8" else 0)
+    return {"scale": np.float32(scale), "zero_point": zero_point, "axis": axis}
+
+
+def random_tensor(rng, shape, dtype, axis=None):
+    if dtype in FLOATS:
+        return Tensor(np.asarray(rng.normal(0, 2, shape), np.float32).astype(dtype))
+    low, high = max(np.iinfo(dtype).min, -(2**20)), min(np.iinfo(dtype).max, 2**20)
+    codes = rng.integers(low, high, shape, dtype, endpoint=True)
+    return Tensor(codes, **parameters(rng, dtype, shape, axis))
+
+
+def info_of(t):
+    return TensorInfo(t.array.shape, t.array.dtype, **t.parameters)
+
+
+def run(descriptor, variables, constants=(), output=None, *, backend):
+    """Execute a workload whose inputs are these tensors, the constant ones last."""
+    if get_backend(backend).library == "array_api_strict":
+        types = [t.array.dtype for t in (*variables, *constants)]
+        if any(t in ("float16", BFLOAT16) for t in [*types, output and output.dtype]):
+            pytest.skip("the array API has no 16-bit floats")
+    inputs = [
+        *map(info_of, variables),
+        *(Constant(t.array, **t.parameters) for t in constants),
+    ]
+    work = Workload(descriptor, inputs, output and [output], backend=backend)
+    (result,) = work.execute(*(t.array for t in variables))
+    assert type(result) is np.ndarray
+    return result
+
+
+def assert_same_bits(actual, expected):
+    """Require equal types, shapes and values, with signs of zeros. NaN equals NaN."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    with np.errstate(invalid="ignore"):
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_array_equal(actual, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(
+        np.signbit(actual[numbers]), np.signbit(expected[numbers])
+    )
+
+
+def assert_within_steps(actual, expected, steps):
+    """Require results at most so many codes, or representable floats, apart."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind not in "iu":
+        np.testing.assert_array_equal(actual != actual, expected != expected)
+        numbers = expected == expected
+        actual, expected = (_in_order(x[numbers]) for x in (actual, expected))
+    distance = np.abs(actual.astype(object) - expected.astype(object))
+    assert np.max(distance, initial=0) <= steps
+
+
+def _in_order(floats):
+    bits = floats.view(f"i{floats.itemsize}")
+    return np.where(bits < 0, np.iinfo(bits.dtype).min - bits, bits)
+
+
+def python(code, *arguments, **options):
+    """Run a new interpreter that can import opsapi, and return what it prints."""
+    source = [str(code)] if isinstance(code, Path) else ["-c", code]
+    done = subprocess.run(
+        [sys.executable, *source, *arguments],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,196 @@
+"""What the compiler's stages make of a function."""
+
+import itertools
+
+import numpy as np
+import oracles
+import pytest
+from helpers import assert_same_bits, python
+from stand_in import PTXAS, assemble
+
+from opsapi import Constant, TensorInfo, Workload, arrays, jit, ops, workloads
+from opsapi.arrays import FLOAT32, INT32, Spec, namespace
+from opsapi.compiler import compile_function
+from opsapi.compiler.cuda.targets import ARCHITECTURES, CudaTarget
+from opsapi.compiler.index import Index, Var, flatten, unflatten
+from opsapi.compiler.simplify.lines import FRACTION_BITS, fit_lines
+
+RNG = np.random.default_rng(5)
+
+
+def softmax(x, axis):
+    xp = namespace(x)
+    exponentials = xp.exp(x - xp.max(x, axis=axis, keepdims=True))
+    return exponentials / xp.sum(exponentials, axis=axis, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((1, 1001), -1),
+        ((300, 10), -1),
+        ((2, 12, 77, 77), -1),
+        ((3, 32_000), -1),
+        ((2, 21, 33, 35), 1),
+        ((50, 3), 0),
+    ],
+)
+def test_a_softmax_is_one_kernel(compiler, shape, axis):
+    x = RNG.normal(0, 3, shape).astype("f4")
+    fused = jit(softmax, backend=compiler)
+    assert fused.explain(x, axis).startswith("1 kernel(s), 0 bytes of scratch")
+    # Rounding x - max, which reaches 32, alone moves a result by 16 ulp.
+    np.testing.assert_allclose(
+        fused(x, axis), softmax(x.astype("f8"), axis), rtol=32 * 2.0**-23
+    )
+
+
+def test_a_layer_norm_is_one_kernel(compiler):
+    def layer_norm(x):
+        xp = namespace(x)
+        centered = x - xp.mean(x, axis=-1, keepdims=True)
+        return centered / xp.sqrt(xp.mean(centered**2, axis=-1, keepdims=True) + 1e-5)
+
+    x = np.float32([[40000, 40001, 40002, 40003]]).repeat(99, axis=0)
+    fused = jit(layer_norm, backend=compiler)
+    assert fused.explain(x).startswith("1 kernel(s), 0 bytes of scratch")
+    assert_same_bits(fused(x), layer_norm(x))
+
+
+@pytest.mark.parametrize("depthwise", [False, True], ids=["dense", "depthwise"])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("channels", [3, 40])
+@pytest.mark.parametrize("spelling", ["primitives", "slices"])
+def test_a_padded_int8_convolution_stores_nothing(
+    compiler, depthwise, stride, channels, spelling
+):
+    x = RNG.integers(-128, 128, (2, 13, 11, channels), "int8")
+    weights = RNG.integers(
+        -127, 128, (3, 3, channels) if depthwise else (24, 3, 3, channels), "int8"
+    )
+    accumulators = oracles.convolution(x, weights, -7, stride, 1, depthwise=depthwise)
+    _, rows, columns, _ = accumulators.shape
+
+    def with_primitives(x):
+        x = arrays.windows(
+            arrays.windows(x, axis=1, size=3, step=stride), axis=2, size=3, step=stride
+        )
+        w = np.moveaxis(weights, -1, -3)[None, None, None]
+        if depthwise:
+            return arrays.dot(x, w, axes=(4, 5), dtype=INT32)
+        return arrays.dot(x[:, :, :, None], w, axes=(4, 5, 6), dtype=INT32)
+
+    def with_slices(x):
+        total = 0
+        for i, j in itertools.product(range(3), repeat=2):
+            part = x[:, i::stride, j::stride][:, :rows, :columns]
+            total = total + (
+                part * weights[i, j] if depthwise else part @ weights[:, i, j].T
+            )
+        return total
+
+    def convolve(x):
+        padded = arrays.pad(
+            arrays.astype(x, INT32) + 7, widths=[(0, 0), (1, 1), (1, 1), (0, 0)]
+        )
+        total = (with_primitives if spelling == "primitives" else with_slices)(padded)
+        return ops.quantize(
+            arrays.astype(total, FLOAT32), dtype="int8", scale=900, zero_point=4
+        )
+
+    fused = jit(convolve, backend=compiler)
+    assert fused.explain(x).startswith("1 kernel(s), 0 bytes of scratch")
+    assert_same_bits(
+        fused(x), oracles.encode(accumulators.astype("f4"), "int8", 900, 4)
+    )
+
+
+def test_bytes_become_bytes_without_floats(compiler):
+    info = TensorInfo((9, 40), "int8", scale=0.0517, zero_point=3)
+    slopes = Constant(RNG.uniform(-1, 1, 40).astype("f4"))
+    assert (
+        "float32" not in Workload(workloads.Prelu(), [info, slopes], [info]).explain()
+    )
+
+
+def test_scratch_is_shared_by_lifetime():
+    def smooth(x):
+        for _ in range(10):
+            x = namespace(x).exp(-(x[1:] + x[:-1]))
+        return x
+
+    x = np.ones(100_000, "f4")
+    kernels, _, scratch, *_ = jit(smooth).explain(x).split()
+    assert int(kernels) > 3
+    assert int(scratch) < 2.01 * x.nbytes
+
+
+@pytest.mark.skipif(not PTXAS, reason="ptxas is not installed")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_ptx_assembles_for_every_architecture(architecture):
+    specs = [Spec((2**26, 100), np.dtype("float16"))]  # It needs 64-bit indices.
+    program = compile_function(
+        lambda x: [softmax(x, -1)], specs, {}, CudaTarget(architecture)
+    )
+    assert f".target sm_{architecture}".encode() in program.code
+    assemble(program.code, architecture)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_index_arithmetic_equals_integer_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    variables = [Var(name, int(rng.integers(2, 14))) for name in "abc"]
+    grid = dict(zip(variables, np.indices([v.extent for v in variables]), strict=True))
+    pool = [(v.index, grid[v]) for v in variables]
+    for _ in range(150):
+        (a, x), (b, y) = (pool[rng.integers(len(pool))] for _ in range(2))
+        n, k = int(rng.choice([1, 2, 3, 4, 6, 8, 12])), int(rng.integers(-9, 9))
+        index, values = [
+            (a * n + b, x * n + y),
+            (a * k + n, x * k + n),
+            (a // n, x // n),
+            (a % n, x % n),
+            (a.at_most(k * n), np.minimum(x, k * n)),
+            ((a // n % 3 * n + a % n + b).recombined(), x % (3 * n) + y),
+        ][rng.integers(6)]
+        assert np.all(index.evaluate(grid) == values)
+        assert index.bounds[0] <= values.min() <= values.max() <= index.bounds[1]
+        assert (
+            np.all(np.gcd(values, index.divisor) == index.divisor) or index == Index()
+        )
+        pool.append((index, values))
+
+
+def test_a_reshape_of_a_reshape_is_no_arithmetic():
+    flat = Var("i", 360).index
+    assert flatten(unflatten(flat, (3, 4, 5, 6)), (3, 4, 5, 6)) == flat
+
+
+def test_a_line_is_found_wherever_there_is_one():
+    x = np.arange(-128, 128)
+    slopes = RNG.normal(size=(2000, 1)) * 10 ** RNG.uniform(-3, 1.3, (2000, 1))
+    table = np.clip(np.floor(slopes * x + RNG.uniform(-200, 200, (2000, 1))), -128, 127)
+    a, b = fit_lines(x, table, True, (-128, 127))
+    assert np.array_equal(
+        np.clip((a[:, None] * x + b[:, None]) >> FRACTION_BITS, -128, 127), table
+    )
+    assert fit_lines(x, abs(x)[None] // 2, True, (-128, 127)) is None
+
+
+def test_code_loads_in_a_fragmented_address_space():
+    """Sections of one object file that land over 2 GB apart would abort the process."""
+    code = """
+import ctypes, mmap, numpy as np, opsapi
+x, page = np.ones(99, "f4"), mmap.PAGESIZE
+opsapi.jit(abs)(x)
+space = mmap.mmap(-1, 100 << 32, mmap.MAP_PRIVATE, mmap.PROT_READ)
+start = np.frombuffer(space, "u1").ctypes.data
+for k in range(1, 100):
+    hole = ctypes.c_void_p(start + (k << 32))
+    ctypes.CDLL(None).munmap(hole, ctypes.c_size_t(page))
+plugs = [mmap.mmap(-1, page)]
+while np.frombuffer(plugs[-1], "u1").ctypes.data > start + len(space):
+    plugs.append(mmap.mmap(-1, page))
+print(all(opsapi.jit(lambda x: x * 1.5 + k)(x)[0] == 1.5 + k for k in range(20)))
+"""
+    assert python(code).strip() == "True"

@@ -1,0 +1,253 @@
+"""The execution interface: arguments, results, working memory and futures."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import oracles
+import pytest
+from helpers import BFLOAT16, assert_same_bits
+
+import opsapi
+from opsapi import Constant, TensorInfo, Workload, workloads
+from opsapi.arrays import library, place_of
+from opsapi.testing import from_numpy, to_numpy
+
+SHAPE = (6, 50)
+X = np.random.default_rng(0).normal(size=SHAPE).astype("f4")
+ALPHA = np.linspace(-1, 2, 50, dtype="f4")
+EXPECTED = oracles.prelu(X, ALPHA)
+
+
+def prelu(shape=SHAPE, **options):
+    inputs = [TensorInfo(shape, "float32"), Constant(ALPHA)]
+    return Workload(workloads.Prelu(), inputs, **options)
+
+
+def unaligned(x):
+    copy = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+LAYOUTS = {
+    "strided": lambda x: x.repeat(2, axis=1)[:, ::2],
+    "transposed": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "unaligned": unaligned,
+    "unpickled": lambda x: pickle.loads(pickle.dumps(x)),
+    "subclass": lambda x: x.copy().view(Subclass),
+}
+
+
+def test_attributes(backend):
+    work = prelu(name="slopes")
+    assert work.inputs == work.outputs == (TensorInfo(SHAPE, "float32"),)
+    assert (work.backend, work.arithmetic.name, work.name) == (
+        backend,
+        "armnn",
+        "slopes",
+    )
+    assert work.id != prelu().id
+    assert f"slopes on backend {backend!r}" in work.explain()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_memory_layout(backend, layout):
+    work, out = prelu(), LAYOUTS[layout](np.zeros_like(X))
+    assert_same_bits(work.execute(LAYOUTS[layout](X))[0], EXPECTED)
+    assert work.execute(X, out=[out])[0] is out
+    assert_same_bits(out, EXPECTED)
+
+
+def test_read_only_and_broadcast_inputs(backend):
+    frozen = np.frombuffer(X.tobytes(), "f4").reshape(SHAPE)
+    assert_same_bits(prelu().execute(frozen)[0], EXPECTED)
+    rows = np.broadcast_to(X[0], SHAPE)
+    assert_same_bits(prelu().execute(rows)[0], np.broadcast_to(EXPECTED[0], SHAPE))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_empty_arrays(backend, dtype):
+    options = {"scale": 1} if dtype == "int8" else {}
+    x, vector = TensorInfo((0, 4, 3), dtype, **options), Constant(np.ones(3, "f4"))
+    for descriptor, inputs, outputs, shape in [
+        (workloads.Prelu(), [x, vector], [x], x.shape),
+        (
+            workloads.BatchNormalization(eps=1, layout="NHWC"),
+            [x, *[vector] * 4],
+            [x],
+            x.shape,
+        ),
+        (workloads.Reduce(operation="mean", axes=(1,)), [x], None, (0, 3)),
+        (workloads.Reduce(operation="max", axes=(1,)), [x], None, (0, 3)),
+        (
+            workloads.SpaceToBatchNd(
+                block_shape=(3,), padding=((1, 1),), layout="NHWC"
+            ),
+            [x],
+            None,
+            (0, 2, 3),
+        ),
+    ]:
+        (y,) = Workload(descriptor, inputs, outputs).execute(np.empty(x.shape, dtype))
+        assert (y.shape, y.dtype) == (shape, dtype)
+
+
+@pytest.mark.parametrize("shift", [0, 1, -7, 150])
+def test_out_may_overlap_an_input(backend, xp, shift):
+    memory = np.zeros(1000, "f4")
+    memory[300:600] = X.ravel()
+    memory = from_numpy(memory, xp)
+    if library(memory) == "jax":
+        pytest.skip("JAX's arrays cannot be written to")
+    x, out = (xp.reshape(memory[k : k + 300], SHAPE) for k in (300, 300 + shift))
+    prelu().execute(x, out=out)
+    assert_same_bits(to_numpy(out), EXPECTED)
+
+
+def test_results_are_fresh_even_where_nothing_is_done(backend):
+    x = X.copy()
+    for inputs, given in ([TensorInfo(SHAPE, "float32")], [x]), ([Constant(x)], []):
+        work = Workload(workloads.Reduce(operation="max", axes=()), inputs)
+        (first,) = work.execute(*given)
+        if library(first) != "jax":
+            first[...] = 0
+        assert_same_bits(to_numpy(work.execute(*given)[0]), X)
+        assert_same_bits(x, X)
+
+
+def test_constants_are_copied(backend):
+    alpha = ALPHA.copy()
+    work = Workload(
+        workloads.Prelu(), {"alpha": Constant(alpha), "x": TensorInfo(SHAPE, "float32")}
+    )
+    alpha[:] = 0
+    assert_same_bits(work.execute(X)[0], EXPECTED)
+
+
+def test_any_input_may_be_the_constant(backend, xp):
+    inputs = [Constant(from_numpy(X, xp)), TensorInfo((50,), "float32")]
+    assert_same_bits(Workload(workloads.Prelu(), inputs).execute(ALPHA)[0], EXPECTED)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_results_come_back_beside_the_first_input(backend, xp, dtype):
+    if dtype == BFLOAT16 and "strict" in xp.__name__:
+        pytest.skip("the array API has no bfloat16")
+    work = Workload(
+        workloads.Prelu(), [TensorInfo(SHAPE, dtype), TensorInfo((50,), "float32")]
+    )
+    host = X.astype(dtype)
+    x = from_numpy(host, xp)
+    (y,) = work.execute(x, ALPHA)
+    assert place_of(y) == place_of(x)
+    assert_same_bits(to_numpy(y), oracles.prelu(host.astype("f4"), ALPHA).astype(dtype))
+
+
+def test_views_in_any_library(backend, xp):
+    wide = from_numpy(np.pad(X.T, ((0, 0), (1, 0))), xp)
+    shifted = xp.reshape(from_numpy(np.pad(X.ravel(), (1, 0)), xp)[1:], SHAPE)
+    for x in (wide[:, 1:].T, shifted, xp.flip(from_numpy(X[::-1], xp), axis=0)):
+        assert_same_bits(to_numpy(prelu().execute(x)[0]), EXPECTED)
+
+
+def test_a_torch_tensor_that_needs_gradients(backend):
+    torch = pytest.importorskip("torch")
+    (y,) = prelu().execute(torch.tensor(X, requires_grad=True))
+    assert_same_bits(to_numpy(y), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "message"),
+    [
+        ([X.astype("f8")], TypeError, "float32 with shape .6, 50., but got float64"),
+        ([X.view("i4")], TypeError, "but got int32"),
+        ([X.astype(X.dtype.newbyteorder())], TypeError, "but got [<>]f4"),
+        ([X.T], ValueError, "but got shape .50, 6."),
+        ([X.ravel()], ValueError, "but got shape .300,."),
+        ([X[None]], ValueError, "but got shape"),
+        ([X.tolist()], TypeError, "but got list"),
+        ([None], TypeError, "but got NoneType"),
+        ([np.ma.masked_less(X, 0)], TypeError, "MaskedArray"),
+        ([], TypeError, "takes 1 input"),
+        ([X, ALPHA], TypeError, "takes 1 input.*but got 2"),
+    ],
+)
+def test_wrong_inputs(backend, inputs, error, message):
+    work = prelu()
+    with pytest.raises(error, match=f"^Prelu.*{message}") as caught:
+        work.execute(*inputs)
+    assert isinstance(caught.value, opsapi.OpsapiError)
+    assert_same_bits(work.execute(X)[0], EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [
+        (np.zeros(SHAPE), "float64"),
+        (np.zeros((50, 6), "f4"), "shape"),
+        (np.broadcast_to(X, SHAPE), "read-only"),
+        ([X, X], "takes 1 out"),
+        ((), "takes 1 out"),
+        ("out", "str"),
+    ],
+)
+def test_wrong_out(backend, out, message):
+    with pytest.raises(opsapi.OpsapiError, match=message):
+        prelu().execute(X, out=out)
+
+
+def test_working_memory(backend):
+    work = prelu()
+    first, second = work.working_memory(), work.working_memory()
+    for memory, x in (first, X), (second, -X):
+        opsapi.arrays.assign(memory.inputs[0], x)
+    for memory in first, second:
+        assert work.execute(memory=memory)[0] is memory.outputs[0]
+    (fresh,) = work.execute(2 * X, memory=first)
+    assert_same_bits(fresh, 2 * EXPECTED)
+    assert_same_bits(to_numpy(first.outputs[0]), EXPECTED)
+    assert_same_bits(to_numpy(second.outputs[0]), oracles.prelu(-X, ALPHA))
+    with pytest.raises(opsapi.ArgumentError, match="its own working_memory"):
+        prelu().execute(memory=first)
+
+
+def test_running_on_working_memory_allocates_no_array():
+    work = Workload(
+        workloads.Reduce(operation="sum", axes=(0,)),
+        [TensorInfo((300, 9000), "float32")],
+    )
+    memory = work.working_memory()
+    memory.inputs[0][...] = 1
+    assert memory.scratch.size > 0
+    tracemalloc.start()
+    work.execute(memory=memory)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1000
+    assert np.all(memory.outputs[0] == 300)
+
+
+def test_execute_async(backend, xp):
+    work = prelu()
+    futures = [work.execute_async(from_numpy(X * 2**k, xp)) for k in range(4)]
+    for k, future in enumerate(futures):
+        assert_same_bits(to_numpy(future.result(60)[0]), EXPECTED * 2**k)
+    memory = work.working_memory()
+    assert work.execute_async(memory=memory).result(60)[0] is memory.outputs[0]
+    assert isinstance(work.execute_async(X.T).exception(60), opsapi.ArgumentError)
+
+
+def test_a_derived_profile_changes_one_rule(backend):
+    armnn = opsapi.Arithmetic.named("armnn")
+    even = opsapi.quant.Rule(round=opsapi.quant.round_even)
+    derived = type(armnn)(name="even", quantize=even)
+    x = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, -2.5])
+    tensors = [TensorInfo((6,), "float32")], [TensorInfo((6,), "int8", scale=1)]
+    work = Workload(workloads.Quantize(), *tensors, arithmetic=derived)
+    assert work.execute(x)[0].tolist() == [0, 2, 2, 0, -2, -2]
