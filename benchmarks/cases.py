@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -128,7 +128,7 @@ class Case:
         return Workload(descriptor, [x, *constants], [y], **options)
 
     def jitted(self, **options: Any) -> Any:
-        """The chain as a user writes it, with every layer's result stored in its type."""
+        """The chain as a user writes it, with each layer's result in its own type."""
         v = self.vectors
 
         def chain(x: Any) -> Any:
@@ -154,6 +154,11 @@ class Case:
             return x
 
         return opsapi.jit(chain, **options)
+
+
+def with_headroom(info: TensorInfo) -> TensorInfo:
+    """Describe a product to which an offset is still to be added."""
+    return replace(info, scale=1.4 * info.scale) if info.quantized else info
 
 
 def cases(

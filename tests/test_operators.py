@@ -236,3 +236,27 @@ def test_every_code_of_every_channel(compiler, dtype, seed):
     assert_same_bits(
         activated, encode(oracles.prelu(decode(x), decode(vectors[3])), dtype, **out)
     )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("axis", [None, 0])
+def test_quantize_on_both_sides_of_every_tie(engine, rng, dtype, axis):
+    """Each value has a vector to itself, so no neighbour forces the full division."""
+    scale = np.exp(rng.uniform(-60, 60, 3 if axis == 0 else None)).astype("f4")
+    zero_point = rng.choice(
+        [np.iinfo(dtype).min, np.iinfo(dtype).max, 77], np.shape(scale)
+    )
+    out = {"scale": scale, "zero_point": zero_point, "axis": axis}
+    nudges = 1 + np.array([0, *2 ** np.arange(14), *-(2 ** np.arange(14))]) * 2.0**-24
+    ties = np.outer(np.arange(-257, 257) + 0.5, nudges).ravel()
+    steps = np.concatenate(
+        [ties, [np.inf, -np.inf, np.nan, 1e9, -1e9, 400, -400, -700]]
+    )
+    x = np.zeros((3, len(steps), 64), "f4")
+    x[..., 0] = steps * np.reshape(scale, (-1, 1))
+    x[0, 0, 0] = np.uint32(0x7FC12345).view("f4")  # A NaN with a payload.
+    output = TensorInfo(x.shape, dtype, **out)
+
+    actual = run(workloads.Quantize(), [Tensor(x)], [], output, backend=engine)
+
+    assert_same_bits(actual, encode(x, dtype, **out))

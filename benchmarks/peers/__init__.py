@@ -34,7 +34,7 @@ def _agrees(case: Case, ours: Any, theirs: Any) -> bool:
     return bool(error.max() * (case.tensors[-1].scale or 1) <= 4 * step)
 
 
-def _times(case: Case, threads: int) -> dict[str, float]:
+def _times(case: Case, threads: int, doubts: set[str]) -> dict[str, float]:
     x = case.input()
     if len(case.layers) == 1:
         execute = case.workload(threads=threads).execute
@@ -45,8 +45,9 @@ def _times(case: Case, threads: int) -> dict[str, float]:
     calls = {"opsapi": lambda: execute(x)}
     for name, peer in PEERS.items():
         for number, (call, as_numpy) in enumerate(peer.ways(case, x, threads)):
-            if _agrees(case, ours, as_numpy(call())):
-                calls[f"{name}/{number}"] = call
+            calls[f"{name}/{number}"] = call
+            if not _agrees(case, ours, as_numpy(call())):
+                doubts.add(f"{name} in {'+'.join(case.layers)} {case.dtype}")
     best: dict[str, float] = {}
     for label, seconds in interleaved(calls, rest=0.03 * (threads > 1)).items():
         name = label.partition("/")[0]
@@ -56,9 +57,9 @@ def _times(case: Case, threads: int) -> dict[str, float]:
 
 def run(threads: int, only: str) -> None:
     heading("case", "opsapi µs", *(f"{name} µs" for name in PEERS), "speed-up")
-    ratios = defaultdict(list)
+    ratios, doubts = defaultdict(list), set()
     for case in cases(WORK, SHAPES, only):
-        times = _times(case, threads)
+        times = _times(case, threads, doubts)
         ours = times.pop("opsapi")
         ratio = min(times.values()) / ours
         peers = (microseconds(times.get(name)) for name in PEERS)
@@ -70,3 +71,5 @@ def run(threads: int, only: str) -> None:
     heading("work", "geometric mean", "least")
     for label, values in sorted(ratios.items(), key=lambda item: "all" in item[0]):
         row(label, f"{statistics.geometric_mean(values):.2f}", f"{min(values):.2f}")
+    for doubt in sorted(doubts):
+        print(f"\nTimed, although over four steps from our result: {doubt}.")

@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from benchmarks.cases import Case
+from benchmarks.cases import Case, with_headroom
 from opsapi import TensorInfo
 
 REDUCERS = {"mean": "MEAN", "sum": "SUM", "max": "REDUCE_MAX"}
@@ -73,7 +73,8 @@ class _Model:
         y = self.tensor(result)
         if layer == "batch_norm":
             slope, offset = (self.constant(v, result) for v in case.folded)
-            x = self.operator("MUL", [x, slope], self.tensor(result), "MulOptions")
+            product = self.tensor(with_headroom(result))
+            x = self.operator("MUL", [x, slope], product, "MulOptions")
             return self.operator("ADD", [x, offset], y, "AddOptions")
         if layer == "prelu":
             alpha = self.constant(case.aligned(case.vectors["alpha"]), result)

@@ -1,4 +1,4 @@
-"""The cases in ONNX Runtime: between quantize pairs, and with its own integer operators."""
+"""ONNX Runtime: between quantize pairs, and with its integer operators."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from benchmarks.cases import EPS, Case
+from benchmarks.cases import EPS, Case, with_headroom
 from opsapi import TensorInfo
 
 onnxruntime.set_default_logger_severity(3)
@@ -50,7 +50,8 @@ class _Graph:
                 channels_last=last,
             )
         if self.integer and layer == "batch_norm":
-            for kind, v in zip(("QLinearMul", "QLinearAdd"), case.folded, strict=True):
+            steps = ("QLinearMul", with_headroom(after)), ("QLinearAdd", after)
+            for (kind, result), v in zip(steps, case.folded, strict=True):
                 middle = 128 * (after.dtype == "uint8")
                 info = TensorInfo(
                     v.shape, after.dtype, scale=np.abs(v).max() / 127, zero_point=middle
@@ -61,9 +62,9 @@ class _Graph:
                     *_coding(before),
                     info.quantize(v),
                     *_coding(info),
-                    *_coding(after),
+                    *_coding(result),
                 )
-                before = after
+                before = result
             return x
         if before.quantized:
             x = self.node("DequantizeLinear", x, *_coding(before))

@@ -51,6 +51,7 @@ from opsapi.arrays.primitives import (
     total,
     windows,
 )
+from opsapi.arrays.rounding import Ties, nearest, to_integer
 
 __all__ = [
     "BFLOAT16",
@@ -69,6 +70,7 @@ __all__ = [
     "Resident",
     "Shape",
     "Spec",
+    "Ties",
     "as_dtype",
     "assign",
     "astype",
@@ -87,11 +89,13 @@ __all__ = [
     "limits",
     "move",
     "namespace",
+    "nearest",
     "overlaps",
     "pad",
     "place_of",
     "quietly",
     "sqrt",
+    "to_integer",
     "total",
     "widest_float",
     "windows",

@@ -24,11 +24,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opsapi.arrays import BOOL, INT64, DType, Shape, Spec, checks, limits, quietly
+from opsapi.arrays.rounding import TIES, Ties, to_integer
 from opsapi.compiler.index import Index, Var, flatten, unflatten, variables
 
 POINTWISE: dict[str, Callable[..., Any]] = {
@@ -59,11 +61,15 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "select": np.where,
+    "usually": np.where,  # The last arg is always right, but costs more.
     "cast": lambda x, dtype: x.astype(dtype),  # A float must fit an integer type.
+    "saturate": lambda x, dtype: np.clip(x, *limits(dtype)).astype(dtype),  # Of int32.
     "bitcast": lambda x, dtype: x.view(dtype),
 }
 COMPARISONS = ("lt", "le", "eq", "ne")
-CONVERSIONS = ("cast", "bitcast")
+ROUNDINGS: dict[str, Ties] = {f"to_integer_{ties}": ties for ties in TIES}
+POINTWISE |= {op: partial(to_integer, ties=ties) for op, ties in ROUNDINGS.items()}
+CONVERSIONS = ("cast", "saturate", "bitcast")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -128,8 +134,8 @@ def identity(op: str, dtype: DType) -> Any:
 
 @quietly
 def evaluate(op: str, dtype: DType, *operands: Any) -> Any:
-    extra = (dtype,) if op in CONVERSIONS else ()
-    return np.asarray(POINTWISE[op](*operands, *extra), dtype)
+    typed = {"dtype": dtype} if op in CONVERSIONS or op in ROUNDINGS else {}
+    return np.asarray(POINTWISE[op](*operands, **typed), dtype)
 
 
 def pointwise(op: str, *args: Node, dtype: DType | None = None) -> Node:

@@ -33,11 +33,11 @@ def host() -> tuple[str, str, frozenset[str]]:
 
 
 def _machine(triple: str, cpu: str, features: str) -> Any:
-    options = {} if triple.startswith("nvptx") else {"reloc": "pic"}
+    # The loader may put an object's sections far apart. Unless the code allows for
+    # that, as this model does, it then aborts the process.
+    model = "default" if triple.startswith("nvptx") else "jitdefault"
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(
-        cpu, features, opt=2, codemodel="small", **options
-    )
+    return target.create_target_machine(cpu, features, opt=2, codemodel=model)
 
 
 def generate(ir: str, triple: str, cpu: str, features: str) -> bytes:
@@ -57,15 +57,14 @@ def generate(ir: str, triple: str, cpu: str, features: str) -> bytes:
 class Library:
     """An object file, loaded into this process for as long as this lives."""
 
-    def __init__(self, code: bytes, symbols: Mapping[str, int] = {}) -> None:
+    def __init__(self, code: bytes, imports: Mapping[str, int] = {}) -> None:
         with lock:
-            for name, address in symbols.items():
+            for name, address in imports.items():
                 binding.add_symbol(name, address)
             machine = _machine(binding.get_process_triple(), "", "")
-            # llvmlite's own memory manager keeps the sections together. LLVM's may put
-            # them out of each other's reach, and then aborts the process.
-            empty = binding.parse_assembly("")
-            self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
+            self._engine = binding.create_mcjit_compiler(
+                binding.parse_assembly(""), machine
+            )
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 

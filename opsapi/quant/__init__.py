@@ -1,7 +1,7 @@
 """Quantization: stored codes, the real values they stand for, and the way between."""
 
 from opsapi.quant.adapters import Function, accumulating, moving, via_float
-from opsapi.quant.arithmetic import Arithmetic, Rule, round_away, round_even
+from opsapi.quant.arithmetic import Arithmetic, Rule
 from opsapi.quant.tensors import Constant, Infos, TensorInfo
 
 __all__ = [
@@ -13,7 +13,5 @@ __all__ = [
     "TensorInfo",
     "accumulating",
     "moving",
-    "round_away",
-    "round_even",
     "via_float",
 ]

@@ -12,14 +12,11 @@ from opsapi.arrays import (
     DType,
     Resident,
     astype,
-    clamp,
     divide,
     dtype_of,
-    filled,
     is_float,
-    limits,
-    namespace,
     quietly,
+    to_integer,
 )
 from opsapi.quant.arithmetic import Rule
 
@@ -59,26 +56,6 @@ class Coding:
         """Divide, round, add the zero point and saturate. NaN counts as zero."""
         if is_float(self.dtype):
             return astype(x, self.dtype)
-        xp = namespace(x)
         steps = divide(x, astype(self._scale.beside(x), dtype_of(x)))
-        steps = xp.where(xp.isnan(steps), filled((), 0, like=steps), steps)
-        if self.dtype.itemsize >= 4:
-            return self._encode_wide(steps, rule)
         zero_point = self._zero_point.beside(x)
-        offset = astype(zero_point, dtype_of(x))
-        low, high = limits(self.dtype)
-        steps = rule.round(clamp(steps, low - offset, high - offset))
-        return astype(astype(steps, INT32) + zero_point, self.dtype)
-
-    def _encode_wide(self, steps: Array, rule: Rule) -> Array:
-        # float32 cannot hold the ends of int32, so this saturates among integers.
-        low, high = limits(self.dtype)
-        if self._centered_type == INT64:
-            codes = astype(rule.round(clamp(steps, -(2.0**33), 2.0**33)), INT64)
-            codes = clamp(codes + self._zero_point.beside(steps), low, high)
-            return astype(codes, self.dtype)
-        steps = rule.round(steps)
-        last = float(np.nextafter(dtype_of(steps).type(high + 1), 0))
-        codes = astype(clamp(steps, float(low), last), INT32)
-        xp = namespace(steps)
-        return xp.where(steps > last, filled((), high, like=codes), codes)
+        return to_integer(steps, zero_point, dtype=self.dtype, ties=rule.ties)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
+from opsapi.compiler.cpu import x86
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
-from opsapi.compiler.emit.emitter import Emitter, lane_of, lane_pattern
+from opsapi.compiler.emit.emitter import Emitter, lane_pattern
 from opsapi.compiler.index import Index
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
+
+_WIDEST_GAP = 256
 
 
 class CpuEmitter(Emitter):
     def __init__(self, unit: VectorUnit, processor: str) -> None:
         super().__init__(Builder("i64"))
         self._unit, self._processor = unit, processor or "generic"
+        self._regions: dict[Access, tuple[Value, Index]] = {}
 
     def function(self, kernel: Kernel, operands: Sequence[Buffer]) -> str:
         """Operand ``k`` lies ``places[2k + 1]`` bytes into ``slots[places[2k]]``."""
@@ -44,83 +48,115 @@ class CpuEmitter(Emitter):
     def comparison_type(self, largest: int) -> str:
         return "i16" if largest < 2**15 else "i32" if largest < 2**31 else "i64"
 
+    def pointwise(self, e: Expr, args: Sequence[Value]) -> Value:
+        register = self._unit.bytes
+        if e.op == "saturate" and x86.can_pack(args[0].lanes, e.dtype, register):
+            return x86.packed(self.b, args[0], e.dtype, register)
+        return super().pointwise(e, args)
+
+    def lookup(self, e: Expr, picks: Value) -> Value:
+        table = e.detail
+        of_bytes = table.size == table.nbytes == 256
+        if not (of_bytes and self._unit.permutes_bytes and picks.lanes > 1):
+            return super().lookup(e, picks)
+        starts = (self.address(table, Index(offset=k)) for k in range(0, 256, 64))
+        quarters = [self.read(table, start, 64) for start in starts]
+        return x86.looked_up(self.b, quarters, self.b.resize(picks, "i8", signed=False))
+
+    def foresee(self, accesses: Sequence[Access]) -> None:
+        """Let loads that have padding among their lanes read it, and mask it later.
+
+        That is unsafe only at the two ends of a buffer. So neighbouring loads share
+        one test, and where it fails they read from a copy that has room around it.
+        """
+        for access in accesses:
+            self._regions.pop(access, None)
+        for region in _regions(accesses):
+            pointer = self._readable(region.buffer, region.start, region.length)
+            self._regions |= dict.fromkeys(region.accesses, (pointer, region.start))
+
+    def _readable(self, buffer: Buffer, start: Index, length: int) -> Value:
+        b, stored = self.b, stored_element(buffer.dtype)
+        fits = Guard(start, max(buffer.size - length + 1, 0))
+        if fits.always:
+            return self.address(buffer, start)
+        spare, inside = b.stack(stored, length), self.holds([fits])
+
+        def copy() -> None:
+            zero, size = constant(0, "i64"), constant(buffer.size, "i64")
+            first, last = (
+                b.intrinsic("smin", b.intrinsic("smax", self.index(end), zero), size)
+                for end in (start, start + length)
+            )
+            b.copy(
+                b.pointer(spare, stored, b.binary("sub", first, self.index(start))),
+                b.pointer(self.pointers[buffer], stored, first),
+                b.binary("mul", b.binary("sub", last, first), buffer.dtype.itemsize),
+            )
+
+        b.unless(inside, copy)
+        return b.select(inside, self.address(buffer, start), spare)._replace(
+            depth=b.depth
+        )
+
     def load(self, access: Access) -> Value:
         """Read a few contiguous windows, and shuffle them into the lanes."""
         scalar, pattern = lane_pattern(access.offset)
         cover = None if pattern is None else windows(pattern)
-        if cover is None or cover[0] > access.buffer.size:
+        at_once = access in self._regions or not access.varies_by_lane
+        if not (cover and at_once) or cover[0] > access.buffer.size:
             return self.gather(access)
-        width, starts = cover
+        (width, starts), lanes = cover, np.arange(len(pattern))
         result = None
         for start in starts:
-            window = self._window(access, scalar + start, width)
             inside = (start <= pattern) & (pattern < start + width)
+            window = self._window(access, scalar + start, width)
             part = self.b.shuffle(
                 window, np.where(inside, pattern - start, -1).tolist()
             )
-            lanes = np.arange(len(pattern))
-            picks = np.where(inside, lanes, lanes + len(pattern)).tolist()
+            picks = np.where(inside, lanes, lanes + len(lanes)).tolist()
             result = part if result is None else self.b.shuffle(part, picks, result)
         assert result is not None
         return result
 
     def _window(self, access: Access, start: Index, width: int) -> Value:
-        """Read ``width`` elements. Lanes that fail a guard may read anything valid."""
-        b, buffer = self.b, access.buffer
-        whole = [guard for guard in access.guards if lane_of(guard.value) is None]
-        fits = Guard(start, buffer.size - width + 1)
-        if not access.guards or fits.always:
-            return self.read(buffer, self.address(buffer, start), width)
-        if len(whole) == len(access.guards):
-            return self.read(buffer, self.address(buffer, start, whole), width)
-        # Only at the very ends of the buffer does the window stick out of it.
-        stored, inside = stored_element(buffer.dtype), self.holds([fits])
-        spare = b.stack(stored, width)
-        needed = b.binary("xor", inside, 1)
-        with b.when(b.binary("and", self.holds(whole), needed) if whole else needed):
-            self._copy_clamped(buffer, self.index(start), spare, width)
-        pointer = b.select(inside, self.address(buffer, start), spare)
-        return b.load(pointer, stored, width, buffer.dtype.itemsize, b.depth)
+        buffer = access.buffer
+        if access not in self._regions:
+            return self.read(buffer, self.address(buffer, start, access.guards), width)
+        pointer, first = self._regions[access]
+        pointer = self.b.pointer(
+            pointer, stored_element(buffer.dtype), (start - first).offset
+        )
+        return self.read(buffer, pointer, width)
 
-    def _copy_clamped(
-        self, buffer: Buffer, start: Value, spare: Value, width: int
-    ) -> None:
-        b, stored = self.b, stored_element(buffer.dtype)
-        first, last, stop = (constant(n, "i64") for n in (0, buffer.size - 1, width))
 
-        def copy(k: Value, _: Any) -> None:
-            offset = b.intrinsic(
-                "smin", b.intrinsic("smax", b.binary("add", start, k), first), last
-            )
-            value = self.read(buffer, b.pointer(self.pointers[buffer], stored, offset))
-            b.effect(f"store {value}, {b.pointer(spare, stored, k)}")
+@dataclass
+class _Region:
+    """A stretch of a buffer that holds all that some loads read."""
 
-        b.loop(first, stop, copy)
+    buffer: Buffer
+    start: Index
+    length: int
+    accesses: list[Access]
 
-    def lookup(self, e: Expr, picks: Value) -> Value:
-        """Look 64 bytes up at once, in a table that fills four registers."""
-        b, table = self.b, e.detail
-        if not (
-            self._unit.permutes_bytes
-            and table.size == table.nbytes == 256
-            and picks.lanes > 1
-        ):
-            return super().lookup(e, picks)
-        picks = b.resize(picks, "i8", signed=False)
-        quarters = [
-            self.read(table, self.address(table, Index(offset=64 * k)), 64)
-            for k in range(4)
-        ]
-        results = []
-        for start in range(0, picks.lanes, 64):
-            part = b.shuffle(
-                picks, [k if k < picks.lanes else -1 for k in range(start, start + 64)]
-            )
-            low, high = (
-                b.call(
-                    "llvm.x86.avx512.vpermi2var.qi.512", "i8", 64, first, part, second
-                )
-                for first, second in (quarters[:2], quarters[2:])
-            )
-            results.append(b.select(b.binary("icmp slt", part, 0), high, low))
-        return b.shuffle(b.concatenate(results), range(picks.lanes))
+
+def _regions(accesses: Sequence[Access]) -> list[_Region]:
+    """Gather guarded loads that lie close, where any has a guard on its lanes."""
+    spans = []
+    for access in accesses:
+        scalar, pattern = lane_pattern(access.offset)
+        if access.guards and pattern is not None and windows(pattern):
+            low, high = int(pattern.min()), int(pattern.max())
+            spans.append(_Region(access.buffer, scalar + low, high - low + 1, [access]))
+    regions: list[_Region] = []
+    for span in sorted(spans, key=lambda span: span.start.offset):
+        for region in regions:
+            apart = span.start - region.start
+            near = not apart.terms and apart.offset <= region.length + _WIDEST_GAP
+            if near and region.buffer is span.buffer:
+                region.length = max(region.length, apart.offset + span.length)
+                region.accesses += span.accesses
+                break
+        else:
+            regions.append(span)
+    return [r for r in regions if any(access.varies_by_lane for access in r.accesses)]

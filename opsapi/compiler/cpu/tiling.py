@@ -28,6 +28,7 @@ _TASK_WORK = 8192
 _MOST_LOCAL_BYTES = 256 << 10
 _MOST_FUSED_WORK = 1 << 18
 _MOST_TILE_INSTRUCTIONS = 192
+_MOST_UNROLLED = 8
 _LOOP_COST = 3
 _WIDEST_VECTOR = 64
 
@@ -158,8 +159,14 @@ def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
         lanes = Lane("lane", shape.lanes).index + min(start, size - shape.lanes)
         values = dict(zip(shape.axes, unflatten(lanes, shape.extents), strict=True))
         stores.append(stage.substitute(values | {first: values[first] + corner}, ()))
-    outer = stage.axes[: -len(shape.axes)]
-    return (*outer, step) if step.extent > 1 else outer, Tile(tuple(stores))
+    loops = [*stage.axes[: -len(shape.axes)], *[step] * (step.extent > 1)]
+    # Short loops cost more than their bodies, and unrolled, their guards are known.
+    most = min(_MOST_UNROLLED, _MOST_TILE_INSTRUCTIONS // len(stage.value.parts()))
+    while loops and stage.depth == 1 and len(stores) * loops[-1].extent <= most:
+        loop = loops.pop()
+        steps = [{loop: Index(offset=k)} for k in range(loop.extent)]
+        stores = [store.substitute(step, ()) for step in steps for store in stores]
+    return loops, Tile(tuple(stores))
 
 
 def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:

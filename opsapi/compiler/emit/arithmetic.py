@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opsapi.arrays import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_float
+from opsapi.arrays import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_float, limits
 from opsapi.compiler.emit.builder import Builder, Value, constant
 
 # For each op, its instruction on floats, signed integers and unsigned ones.
@@ -62,6 +62,10 @@ def pointwise(
             return b.select(*args)
         case "cast":
             return _cast(b, x, source, result)
+        case "saturate":
+            low, high = (constant(end, x.element) for end in limits(result))
+            x = b.intrinsic("smin", b.intrinsic("smax", x, low), high)
+            return b.convert("trunc", x, element(result))
         case "bitcast":
             return b.convert("bitcast", x, element(result))
         case "neg" if is_float(source):

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -69,13 +68,6 @@ class Builder:
     def depth(self) -> int:
         return len(self._scopes) - 1
 
-    @property
-    def safe_depth(self) -> int:
-        """How far out an instruction may move if it is only safe where it stands."""
-        return max(
-            k for k, scope in enumerate(self._scopes) if scope.conditional or not k
-        )
-
     def body(self) -> str:
         return "\n".join(self._scopes[0].lines)
 
@@ -92,11 +84,15 @@ class Builder:
     ) -> Value:
         """Return a pure instruction's result, placed no farther out than ``depth``."""
         depth = max([depth, *(operand.depth for operand in operands)])
-        scope = self._scopes[depth]
-        if text not in scope.known:
-            scope.known[text] = result = self.fresh(element, lanes, depth)
-            scope.lines.append(f"{result.text} = {text}")
-        return scope.known[text]
+        for scope in self._scopes[depth:]:
+            if text in scope.known:
+                return scope.known[text]
+        # Nothing leaves a branch, outside of which it may be unsafe or wasted.
+        branches = (k for k, scope in enumerate(self._scopes) if scope.conditional)
+        depth = max([depth, *branches])
+        self._scopes[depth].known[text] = result = self.fresh(element, lanes, depth)
+        self._scopes[depth].lines.append(f"{result.text} = {text}")
+        return result
 
     def stack(self, element: str, count: int) -> Value:
         result = self.fresh("ptr", depth=0)
@@ -220,9 +216,12 @@ class Builder:
     ) -> Value:
         """Read memory that has not changed since the scope at ``depth`` began."""
         text = f"load {vector_type(element, lanes)}, {pointer}, align {align}"
-        return self.compute(
-            text, element, lanes, pointer, depth=max(depth, self.safe_depth)
-        )
+        return self.compute(text, element, lanes, pointer, depth=depth)
+
+    def copy(self, to: Value, source: Value, nbytes: Value) -> None:
+        name = f"llvm.memcpy.p0.p0.{nbytes.element}"
+        self.declarations.add(f"declare void @{name}(ptr, ptr, {nbytes.type}, i1)")
+        self.effect(f"call void @{name}({to}, {source}, {nbytes}, i1 0)")
 
     def loop(
         self,
@@ -254,16 +253,31 @@ class Builder:
         self.effect(f"br {again}, label %{label}, label %{label}.out\n{label}.out:")
         return [x._replace(depth=self.depth) for x in following]
 
-    @contextmanager
-    def when(self, test: Value) -> Iterator[None]:
-        """Run the instructions of a block only if ``test``, which is seldom, holds."""
-        label = f"when{next(self._numbers)}"
+    def all(self, tests: Value) -> Value:
+        if tests.lanes == 1:
+            return tests
+        return self.call(f"llvm.vector.reduce.and.v{tests.lanes}i1", "i1", 1, tests)
+
+    def unless(
+        self, test: Value, body: Callable[[], Value | None], usual: Value | None = None
+    ) -> Any:
+        """Run ``body`` if ``test`` fails, which is rare. Its result replaces ``usual``."""
+        label = f"unless{next(self._numbers)}"
         self._scopes.append(scope := _Scope(conditional=True))
-        yield
+        other = body()
+        other = other and usual and self.splat(other, usual.lanes)
         self._scopes.pop()
-        rarely = '!prof !{!"branch_weights", i32 1, i32 1000}'
+        likely = '!prof !{!"branch_weights", i32 1000, i32 1}'
+        self.effect(f"br label %{label}.in\n{label}.in:")
         self.effect(
-            f"br {test}, label %{label}, label %{label}.out, {rarely}\n{label}:"
+            f"br {test}, label %{label}.out, label %{label}, {likely}\n{label}:"
         )
         self._scopes[-1].lines += scope.lines
+        self.effect(f"br label %{label}.end\n{label}.end:")
         self.effect(f"br label %{label}.out\n{label}.out:")
+        if not (other and usual):
+            return None
+        result = self.fresh(usual.element, usual.lanes)
+        sources = f"[{usual.text}, %{label}.in], [{other.text}, %{label}.end]"
+        self.effect(f"{result.text} = phi {result.type} {sources}")
+        return result

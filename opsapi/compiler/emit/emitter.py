@@ -11,7 +11,7 @@ import numpy as np
 
 from opsapi.arrays import BOOL
 from opsapi.compiler import graph
-from opsapi.compiler.dag import fold, postorder
+from opsapi.compiler.dag import postorder
 from opsapi.compiler.emit import arithmetic
 from opsapi.compiler.emit.arithmetic import element, stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant, constants
@@ -27,13 +27,10 @@ from opsapi.compiler.schedule.ir import (
     Stage,
     Statement,
     When,
+    lane_of,
 )
 
 _INDEX_INSTRUCTIONS = {"//": "udiv", "%": "urem"}
-
-
-def lane_of(*indices: Index) -> Lane | None:
-    return next((v for i in indices for v in i.variables if isinstance(v, Lane)), None)
 
 
 def lane_pattern(index: Index) -> tuple[Index, Any]:
@@ -73,15 +70,18 @@ class Emitter:
 
     def _statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
-            if isinstance(statement, Loop):
-                self._loop(statement.var, lambda _: self._statements(statement.body))  # noqa: B023
-            elif isinstance(statement, When):
-                with self.b.when(self.holds([statement.guard])):
-                    self._statements(statement.body)
-            else:
-                values = self._values([store.value for store in statement.stores])
-                for store, value in zip(statement.stores, values, strict=True):
-                    self._store(store, value)
+            self._statement(statement)
+
+    def _statement(self, statement: Statement) -> None:
+        if isinstance(statement, Loop):
+            self._loop(statement.var, lambda _: self._statements(statement.body))
+        elif isinstance(statement, When):
+            skip = self.b.binary("xor", self.holds([statement.guard]), 1)
+            self.b.unless(skip, lambda: self._statements(statement.body))
+        else:
+            values = self._values([store.value for store in statement.stores], {})
+            for store, value in zip(statement.stores, values, strict=True):
+                self._store(store, value)
 
     def _loop(
         self,
@@ -96,21 +96,40 @@ class Emitter:
         start, stop = (constant(n, self.b.index_type) for n in (0, var.extent))
         return self.b.loop(start, stop, step, carried)
 
-    def _values(self, roots: Sequence[Expr]) -> list[Value]:
-        def operands(e: Expr) -> Sequence[Expr]:
-            return () if e.op == "reduce" else e.args
+    def _values(self, roots: Sequence[Expr], known: dict[Expr, Value]) -> list[Value]:
+        """Compute expressions, adding to ``known`` each that it computes on the way."""
 
+        def operands(e: Expr) -> Sequence[Expr]:
+            if e.op == "reduce" or e in known:
+                return ()
+            return e.args[:2] if e.op == "usually" else e.args
+
+        order = [e for e in postorder(roots, operands) if e not in known]
         sharing = defaultdict(list)
-        for e in postorder(roots, operands):
+        for e in order:
             if e.op == "reduce":
                 sharing[e.detail[1]].append(e)
-        totals: dict[Expr, Value] = {}
         for loops, sums in sharing.items():
             starts = [self._identity(e) for e in sums]
-            totals |= zip(sums, self._accumulate(sums, loops, starts), strict=True)
-        return fold(
-            roots, lambda e, args: totals.get(e) or self._value(e, args), operands
+            known |= zip(sums, self._accumulate(sums, loops, starts), strict=True)
+        self.foresee([e.detail for e in order if e.op == "load" and not e.args])
+        for e in order:
+            if e.op == "usually":
+                known[e] = self._usually(e, known)
+            elif e.op != "reduce":
+                known[e] = self._value(e, [known[arg] for arg in e.args])
+        return [known[root] for root in roots]
+
+    def _usually(self, e: Expr, known: dict[Expr, Value]) -> Value:
+        """The last arg is right in every lane, so it replaces the whole vector."""
+        test, guess, exact = e.args
+        holds = self.b.all(known[test])
+        return self.b.unless(
+            holds, lambda: self._values([exact], dict(known))[0], known[guess]
         )
+
+    def foresee(self, accesses: Sequence[Access]) -> None:
+        """Take note of the loads that come next."""
 
     def _identity(self, e: Expr) -> Value:
         start = arithmetic.literal(graph.identity(e.detail[0], e.dtype), e.dtype)
@@ -124,7 +143,7 @@ class Emitter:
             return self._loop(
                 loops[0], lambda t: self._accumulate(sums, loops[1:], t), totals
             )
-        terms = self._values([e.args[0] for e in sums])
+        terms = self._values([e.args[0] for e in sums], {})
         return [
             self.combine(*triple) for triple in zip(sums, totals, terms, strict=True)
         ]
@@ -232,8 +251,8 @@ class Emitter:
     def load(self, access: Access) -> Value:
         """Load a scalar or a contiguous vector at once, and anything else by lanes."""
         scalar, pattern = lane_pattern(access.offset)
-        varying = lane_of(*(guard.value for guard in access.guards))
-        if varying or not is_contiguous(pattern) or len(pattern) > access.buffer.size:
+        at_once = is_contiguous(pattern) and not access.varies_by_lane
+        if not at_once or len(pattern) > access.buffer.size:
             return self.gather(access)
         start = scalar + int(pattern[0])
         pointer = self.address(access.buffer, start, access.guards)

@@ -59,6 +59,10 @@ class Lane(Var):
     """A variable whose values are the lanes of one vector."""
 
 
+def lane_of(*indices: Index) -> Lane | None:
+    return next((v for i in indices for v in i.variables if isinstance(v, Lane)), None)
+
+
 class Guard(NamedTuple):
     """The condition ``0 <= index < extent``."""
 
@@ -75,7 +79,7 @@ class Guard(NamedTuple):
 class Access:
     """An element of a buffer: an index for each axis or, once flattened, its offset.
 
-    Where a guard fails, the indices may be out of range, and any element will do.
+    Where a guard fails, the indices may be out of range, and any value will do.
     """
 
     buffer: Buffer
@@ -90,6 +94,11 @@ class Access:
             if len(self.indices) == 1
             else self.buffer.offset(self.indices)
         )
+
+    @property
+    def varies_by_lane(self) -> bool:
+        """Whether a guard may hold in some lanes and fail in others."""
+        return lane_of(*(guard.value for guard in self.guards)) is not None
 
     def flattened(self) -> Access:
         return replace(self, indices=(self.offset,))

@@ -23,6 +23,8 @@ from opsapi.compiler.schedule.ir import (
 )
 
 _FREE = ("input", "constant", "position", "view", "pad", "cast", "bitcast")
+_UNSAFE_ON_PADDING = ("lookup", "quot", "rem")
+"""These rely on their operands' ranges, and padding is read as arbitrary values."""
 _MOST_COPIES = 64
 
 
@@ -133,6 +135,8 @@ class _Lowering:
         uses, cost = self._uses[node], self._costs[node]
         if node.op == "concat" or node in self._gathered or len(uses) > _MOST_COPIES:
             return True
+        if node.op in _UNSAFE_ON_PADDING and any(use.guards for use in uses):
+            return True
         if node.op in ("view", "pad") or cost <= 1:
             return False
         repeats = max(len(uses), sum(use.times for use in uses) / node.size) - 1
@@ -171,11 +175,7 @@ class _Lowering:
             case "constant":
                 return literal(graph.scalar(node), node.dtype)
             case "position":
-                # Even where nobody wants it, it must keep to the range that was proved.
-                value = Expr("position", node.dtype, detail=_at(node, use, node.detail))
-                return _guarded(
-                    use.guards, value, literal(node.detail.bounds[0], node.dtype)
-                )
+                return Expr("position", node.dtype, detail=_at(node, use, node.detail))
             case "view":
                 return args[0]
             case "pad":

@@ -7,7 +7,8 @@ from typing import Protocol
 from opsapi.compiler.graph import Graph
 from opsapi.compiler.simplify.halves import expand_halves
 from opsapi.compiler.simplify.rewriting import rewrite
-from opsapi.compiler.simplify.rules import RULES
+from opsapi.compiler.simplify.rules import RULES, saturating_cast
+from opsapi.compiler.simplify.speculation import expand_rounding
 from opsapi.compiler.simplify.tabulation import Tabulator
 
 
@@ -23,6 +24,9 @@ class Abilities(Protocol):
 
 def simplify(graph: Graph, target: Abilities) -> Graph:
     """Fold constants, share subexpressions, and use what ranges and tables prove."""
-    graph = rewrite(graph, RULES)
+    # Tables come first, since the rules do away with the bytes between two steps.
     graph = rewrite(graph, [Tabulator(target.fast_byte_tables)])
-    return rewrite(graph, [expand_halves(target.converts_float16), *RULES])
+    graph = rewrite(graph, [expand_rounding])
+    graph = rewrite(graph, RULES)
+    graph = rewrite(graph, [expand_halves(target.converts_float16), *RULES])
+    return rewrite(graph, [saturating_cast])

@@ -64,6 +64,8 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
             return union(*args)
         case "gather" | "lookup":
             return args[0]
+        case "usually":
+            return union(*args[1:])
         case "select":
             test = node.args[0]
             replaces_nan = test.op == "ne" and test.args == (node.args[2],) * 2

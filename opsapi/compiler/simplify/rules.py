@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from opsapi.arrays import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
+from opsapi.arrays import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, constant, pointwise, scalar
 from opsapi.compiler.simplify.ranges import Ranges
@@ -89,7 +89,7 @@ def exact_reciprocal(node: Node, _: Ranges) -> Node | None:
 
 def decided_choice(node: Node, ranges: Ranges) -> Node | None:
     """A selection, minimum or maximum that always goes one way."""
-    if node.op == "select":
+    if node.op in ("select", "usually"):
         test, yes, no = node.args
         if yes is no or (value := scalar(test)) is None:
             return yes if yes is no else None
@@ -178,6 +178,19 @@ def joined_tables(node: Node, _: Ranges) -> Node | None:
         return None
     table, picks = node.args[-1].args
     return graph.lookup(graph.rebuilt(node, (*node.args[:-1], table)), picks)
+
+
+def saturating_cast(node: Node, ranges: Ranges) -> Node | None:
+    """Narrow with saturation, as processors do best. It hides casts, so goes last."""
+    if node.op != "cast" or not is_integer(node.dtype) or node.dtype.itemsize > 2:
+        return None
+    (x,) = node.args
+    if x.dtype != INT32 or not ranges[x].fits(node.dtype):
+        return None
+    ends = dict(zip(("max", "min"), limits(node.dtype), strict=True))
+    while x.op in ends and scalar(x.args[1]) == ends[x.op]:
+        x = x.args[0]
+    return pointwise("saturate", x, dtype=node.dtype)
 
 
 RULES: list[Rule] = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opsapi import arrays
-from opsapi.arrays import TRACED, DType
+from opsapi.arrays import TRACED, DType, Ties
 from opsapi.compiler import graph
 from opsapi.compiler.trace.array import Tracer, lift
 from opsapi.compiler.trace.elementwise import cast
@@ -28,6 +28,15 @@ def _windows(x: Tracer, /, *, axis: int, size: int, step: int = 1) -> Tracer:
     *indices, tap = own_indices(tuple(shape))
     indices[axis] = indices[axis] * step + tap
     return Tracer(graph.view(x.node, tuple(shape), indices))
+
+
+@arrays.to_integer.on(TRACED)
+def _to_integer(x: Tracer, offset: Tracer, /, *, dtype: DType, ties: Ties) -> Tracer:
+    if dtype.itemsize > 1:
+        return arrays.to_integer.portable(x, offset, dtype=dtype, ties=ties)
+    return Tracer(
+        graph.pointwise(f"to_integer_{ties}", lift(x), lift(offset), dtype=dtype)
+    )
 
 
 @arrays.dot.on(TRACED)
