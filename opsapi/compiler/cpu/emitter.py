@@ -13,9 +13,11 @@ from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
 from opsapi.compiler.emit.emitter import Emitter, lane_pattern
 from opsapi.compiler.index import Index
-from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
+from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel, Stage
 
 _WIDEST_GAP = 256
+_LEAST_PREFETCHED = 768 << 10
+_READ_AHEAD, _WRITE_AHEAD = 4096, 2048
 
 
 class CpuEmitter(Emitter):
@@ -23,6 +25,8 @@ class CpuEmitter(Emitter):
         super().__init__(Builder("i64"))
         self._unit, self._processor = unit, processor or "generic"
         self._regions: dict[Access, tuple[Value, Index]] = {}
+        self._streams: set[Buffer] = set()
+        self._prefetched: set[tuple[Buffer, Index]] = set()
 
     def function(self, kernel: Kernel, operands: Sequence[Buffer]) -> str:
         """Operand ``k`` lies ``places[2k + 1]`` bytes into ``slots[places[2k]]``."""
@@ -35,6 +39,7 @@ class CpuEmitter(Emitter):
             base = b.load(b.pointer(slots, "ptr", slot), "ptr", 1, 8)
             self.pointers[buffer] = b.pointer(base, "i8", offset)
         self.allocate_locals(kernel)
+        self._streams = _streams(kernel)
         begin, end = Value("%begin", "i64"), Value("%end", "i64")
         b.loop(begin, end, lambda task, _: self.task(kernel.task, task, kernel.body))
         bits = 8 * self._unit.bytes
@@ -119,8 +124,27 @@ class CpuEmitter(Emitter):
         assert result is not None
         return result
 
+    def store(self, store: Stage, value: Value) -> None:
+        if value.lanes > 1:
+            scalar, pattern = lane_pattern(store.target.offset)
+            self._prefetch(store.target.buffer, scalar + int(pattern[0]), write=True)
+        super().store(store, value)
+
+    def _prefetch(self, buffer: Buffer, start: Index, *, write: bool) -> None:
+        """Ask for a line of a stream well before it is needed."""
+        size = buffer.dtype.itemsize
+        ahead = (
+            _WRITE_AHEAD if write else _READ_AHEAD
+        ) + start.offset * size // 64 * 64
+        line = Index(start.terms, ahead // size)
+        if buffer in self._streams and (buffer, line) not in self._prefetched:
+            self._prefetched.add((buffer, line))
+            self.b.prefetch(self.address(buffer, line), write=write)
+
     def _window(self, access: Access, start: Index, width: int) -> Value:
         buffer = access.buffer
+        if width > 1:
+            self._prefetch(buffer, start, write=False)
         if access not in self._regions:
             return self.read(buffer, self.address(buffer, start, access.guards), width)
         pointer, first = self._regions[access]
@@ -128,6 +152,17 @@ class CpuEmitter(Emitter):
             pointer, stored_element(buffer.dtype), (start - first).offset
         )
         return self.read(buffer, pointer, width)
+
+
+def _streams(kernel: Kernel) -> set[Buffer]:
+    """Return the large buffers, if a kernel writes about as much as it reads.
+
+    Only then does prefetching pay: a processor keeps up with one stream by itself.
+    """
+    written = kernel.stores()[-1].target.buffer
+    large = {b for b in kernel.buffers() if b.nbytes >= _LEAST_PREFETCHED}
+    balanced = [b for b in large if 0.5 < b.nbytes / written.nbytes < 2]
+    return large if len(balanced) > 1 else set()
 
 
 @dataclass

@@ -156,7 +156,8 @@ def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
     corner = (step.index * shape.rows).at_most(first.extent - shape.rows)
     stores = []
     for start in range(0, size, shape.lanes):
-        lanes = Lane("lane", shape.lanes).index + min(start, size - shape.lanes)
+        width = min(shape.lanes, power_of_two_up_to(2 * (size - start) - 1))
+        lanes = Lane("lane", width).index + min(start, size - width)
         values = dict(zip(shape.axes, unflatten(lanes, shape.extents), strict=True))
         stores.append(stage.substitute(values | {first: values[first] + corner}, ()))
     loops = [*stage.axes[: -len(shape.axes)], *[step] * (step.extent > 1)]

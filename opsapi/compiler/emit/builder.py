@@ -218,6 +218,12 @@ class Builder:
         text = f"load {vector_type(element, lanes)}, {pointer}, align {align}"
         return self.compute(text, element, lanes, pointer, depth=depth)
 
+    def prefetch(self, pointer: Value, *, write: bool) -> None:
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.effect(
+            f"call void @llvm.prefetch.p0({pointer}, i32 {write:d}, i32 3, i32 1)"
+        )
+
     def copy(self, to: Value, source: Value, nbytes: Value) -> None:
         name = f"llvm.memcpy.p0.p0.{nbytes.element}"
         self.declarations.add(f"declare void @{name}(ptr, ptr, {nbytes.type}, i1)")

@@ -81,7 +81,7 @@ class Emitter:
         else:
             values = self._values([store.value for store in statement.stores], {})
             for store, value in zip(statement.stores, values, strict=True):
-                self._store(store, value)
+                self.store(store, value)
 
     def _loop(
         self,
@@ -291,7 +291,7 @@ class Emitter:
     def _loaded(self, e: Expr, stored: Value) -> Value:
         return self.b.binary("icmp ne", stored, 0) if e.dtype == BOOL else stored
 
-    def _store(self, store: Stage, value: Value) -> None:
+    def store(self, store: Stage, value: Value) -> None:
         buffer = store.target.buffer
         scalar, pattern = lane_pattern(store.target.offset)
         assert is_contiguous(pattern), "a tile writes one run of memory"

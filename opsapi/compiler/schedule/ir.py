@@ -150,6 +150,8 @@ class Expr:
                     return within(Guard(change(e.detail.value), e.detail.extent))
                 case "load":
                     return replace(e, detail=e.detail.mapped(change))
+                case "and" if e.dtype == BOOL:
+                    return both(*e.args)
             return select(*e.args) if e.op == "select" else e
 
         return self.rewritten(visit)
@@ -165,6 +167,13 @@ def literal(value: Any, dtype: DType) -> Expr:
 
 def within(guard: Guard) -> Expr:
     return literal(True, BOOL) if guard.always else Expr("within", BOOL, detail=guard)
+
+
+def both(a: Expr, b: Expr) -> Expr:
+    for known, other in (a, b), (b, a):
+        if known.op == "literal":
+            return other if known.detail else known
+    return Expr("and", BOOL, (a, b))
 
 
 def select(test: Expr, yes: Expr, no: Expr) -> Expr:

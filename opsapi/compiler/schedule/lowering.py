@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from functools import reduce
 from typing import NamedTuple
 
+from opsapi.arrays import BOOL
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
@@ -16,6 +18,7 @@ from opsapi.compiler.schedule.ir import (
     Expr,
     Guard,
     Stage,
+    both,
     literal,
     reduction,
     select,
@@ -240,9 +243,8 @@ def _guards(pad: Node, use: Use) -> tuple[Guard, ...]:
 
 
 def _guarded(guards: tuple[Guard, ...], value: Expr, otherwise: Expr) -> Expr:
-    for guard in guards:
-        value = select(within(guard), value, otherwise)
-    return value
+    tests = list(map(within, guards)) or [literal(True, BOOL)]
+    return select(reduce(both, tests), value, otherwise)
 
 
 def _loops(node: Node) -> dict[int, Var]:
