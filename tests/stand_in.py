@@ -59,6 +59,21 @@ define internal i32 @host.shfl.sync.bfly.i32(i32 %all, i32 %x, i32 %flip, i32 %l
 }
 """
 
+PACK = """
+define internal i32 @host.pack.KIND(i32 %a, i32 %b, i32 %rest) {
+  %one = insertelement <2 x i32> poison, i32 %b, i32 0
+  %two = insertelement <2 x i32> %one, i32 %a, i32 1
+  %up = call <2 x i32> @llvm.smax.v2i32(<2 x i32> %two, <2 x i32> splat (i32 LOW))
+  %capped = call <2 x i32> @llvm.smin.v2i32(<2 x i32> %up, <2 x i32> splat (i32 TOP))
+  %bytes = trunc <2 x i32> %capped to <2 x i8>
+  %half = bitcast <2 x i8> %bytes to i16
+  %low = zext i16 %half to i32
+  %high = shl i32 %rest, 16
+  %word = or i32 %high, %low
+  ret i32 %word
+}
+"""
+
 LAUNCHER = """
 define void @launch.NAME(i32 %threads, PARAMETERS) {
 entry:
@@ -99,6 +114,11 @@ class StandInTarget(CudaTarget):
         if PTXAS:
             assemble(ptx, self.architecture)
         parts = [re.sub(r"declare .*@llvm\.nvvm.*", "", ir), HARNESS]
+        parts[0] = re.sub(r'asm "cvt.pack.sat.(.8)[^(]*', r"@host.pack.\1", parts[0])
+        for kind, low, top in ("s8", "-128", "127"), ("u8", "0", "255"):
+            parts.append(
+                PACK.replace("KIND", kind).replace("LOW", low).replace("TOP", top)
+            )
         for name, parameters in re.findall(r"ptx_kernel void @(\w+)\((.*)\)", ir):
             parts.append(
                 LAUNCHER.replace("NAME", name).replace("PARAMETERS", parameters)

@@ -6,14 +6,17 @@ import numpy as np
 import oracles
 import pytest
 from helpers import assert_same_bits, python
-from stand_in import PTXAS, assemble
+from stand_in import PTXAS, StandInBackend, assemble
 
 from opsapi import Constant, TensorInfo, Workload, arrays, jit, ops, workloads
 from opsapi.arrays import FLOAT32, INT32, Spec, namespace
+from opsapi.backends import get_backend
 from opsapi.compiler import compile_function
+from opsapi.compiler.cuda import tiling
 from opsapi.compiler.cuda.targets import ARCHITECTURES, CudaTarget
 from opsapi.compiler.index import Index, Var, flatten, unflatten
 from opsapi.compiler.simplify.lines import FRACTION_BITS, fit_lines
+from opsapi.testing import require
 
 RNG = np.random.default_rng(5)
 
@@ -194,3 +197,27 @@ while np.frombuffer(plugs[-1], "u1").ctypes.data > start + len(space):
 print(all(opsapi.jit(lambda x: x * 1.5 + k)(x)[0] == 1.5 + k for k in range(20)))
 """
     assert python(code).strip() == "True"
+
+
+@pytest.mark.parametrize(
+    "backend", ["cuda", StandInBackend()], ids=["cuda", "cuda-stand-in"]
+)
+@pytest.mark.parametrize("seed", range(40))
+def test_gpu_threads_that_take_several_vectors(backend, seed, monkeypatch):
+    """That takes millions of elements, unless the card is said to be tiny."""
+    require("cuda", get_backend(backend).unavailable())
+    monkeypatch.setattr(tiling, "_THREADS_TO_FILL", 1)
+    monkeypatch.setenv("OPSAPI_CACHE_DIR", "")
+    rng = np.random.default_rng(seed)
+    channels = int(rng.choice([1, 3, 8, 37]))
+    rows = int(rng.choice([5, 1500]) * 37 // channels)
+    x = rng.integers(-9, 9, (2 * rows + 1, 47, channels)).astype(
+        rng.choice(["i1", "i2", "f4"])
+    )
+
+    def function(x):
+        options = {"block_shape": (2,), "padding": ((1, 0),), "layout": "NHWC"}
+        scaled = x * np.arange(channels).astype(x.dtype)
+        return ops.space_to_batch_nd(x, **options) if seed % 2 else scaled[seed % 4 :]
+
+    assert_same_bits(jit(function, backend=backend)(x), function(x))

@@ -258,3 +258,7 @@ def unflatten(flat: Index, shape: Sequence[int]) -> tuple[Index, ...]:
         index = flat // math.prod(shape[axis + 1 :]) if extent > 1 else Index()
         indices.append(index % extent if math.prod(shape[:axis]) > 1 else index)
     return tuple(indices)
+
+
+def power_of_two_up_to(n: int) -> int:
+    return 1 << (n.bit_length() - 1)

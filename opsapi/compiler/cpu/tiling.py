@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from opsapi.arrays import BOOL
-from opsapi.compiler.cpu.vectors import VectorUnit, power_of_two_up_to, windows
+from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.emitter import is_contiguous
-from opsapi.compiler.index import Index, Var, unflatten
+from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions
-from opsapi.compiler.schedule.axes import contiguous_axes, normalized
+from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Access, Expr, Kernel, Lane, Stage, Tile, nested
 
@@ -54,7 +54,7 @@ def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
         stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
         return [_alone(stage, unit) for stage in stages]
     points = max(_TASK_WORK // group.work_per_point, _least_points(group))
-    task, starts, box = _strips(group.shared, points)
+    task, starts, box = boxes(group.shared, points)
     stages = group.localized(starts, box)
     body = (nested(*_tiled(normalized(stage), unit)) for stage in stages)
     return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
@@ -63,32 +63,10 @@ def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
 def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
     loops, tile = _tiled(stage, unit)
     steps = math.prod(loop.extent for loop in loops)
-    task, starts, box = _strips(loops, max(_TASK_WORK * steps // stage.work, 1))
+    task, starts, box = boxes(loops, max(_TASK_WORK * steps // stage.work, 1))
     values = {loop: starts[loop] + box[loop].index for loop in loops}
     tile = Tile(tuple(store.substitute(values, ()) for store in tile.stores))
     return Kernel(task, (nested([box[loop] for loop in loops], tile),), _cycles(stage))
-
-
-def _strips(
-    axes: Sequence[Var], points: int
-) -> tuple[Var, dict[Var, Index], dict[Var, Var]]:
-    """Cut axes into boxes of about ``points``: the task, its corner, and the box."""
-    box: dict[Var, Var] = {}
-    for axis in reversed(axes):
-        pieces = -(-axis.extent // max(points, 1))
-        lengths = range(
-            -(-axis.extent // pieces), max(axis.extent // pieces // 2, 0), -1
-        )
-        length = min(lengths[:64], key=lambda n: -axis.extent % n * 64 // axis.extent)
-        box[axis] = Var(f"{axis}t", length) if length < axis.extent else axis
-        points //= axis.extent
-    counts = [-(-axis.extent // box[axis].extent) for axis in axes]
-    task = Var("task", math.prod(counts))
-    starts = {
-        axis: (piece * box[axis].extent).at_most(axis.extent - box[axis].extent)
-        for axis, piece in zip(axes, unflatten(task.index, counts), strict=True)
-    }
-    return task, starts, box
 
 
 def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opsapi.compiler.index import power_of_two_up_to
+
 
 @dataclass(frozen=True)
 class VectorUnit:
@@ -19,10 +21,6 @@ class VectorUnit:
         within_one_part = lanes * itemsize <= 16
         whole = self.permutes_bytes or (self.bytes == 64 and itemsize > 1)
         return 1 if within_one_part or whole else 2 if itemsize >= 4 else 4
-
-
-def power_of_two_up_to(n: int) -> int:
-    return 1 << (n.bit_length() - 1)
 
 
 def windows(pattern: Any) -> tuple[int, list[int]] | None:

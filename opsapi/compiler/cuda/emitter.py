@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from opsapi.arrays import is_float
 from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES
-from opsapi.compiler.emit.arithmetic import element
+from opsapi.compiler.emit.arithmetic import element, stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
 from opsapi.compiler.emit.emitter import Emitter
 from opsapi.compiler.index import Index
-from opsapi.compiler.schedule.ir import Buffer, Expr, Kernel
+from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Kernel
 
 # frem is inexact on this target. Taking away halved multiples of the divisor is exact.
 _REMAINDER = """\
@@ -88,6 +89,34 @@ class CudaEmitter(Emitter):
     def alignment(self, buffer: Buffer, offset: Index) -> int:
         return math.gcd(offset.divisor * buffer.dtype.itemsize, VECTOR_BYTES)
 
+    def foresee(self, accesses: Sequence[Access]) -> None:
+        """Start every load before anything waits for one."""
+        for access in accesses:
+            self.load(access)
+
+    def read(
+        self, buffer: Buffer, pointer: Value, lanes: int = 1, align: int = 0
+    ) -> Value:
+        """Read an unaligned vector as the words that hold it, shifted into place."""
+        b, nbytes = self.b, lanes * buffer.dtype.itemsize
+        if align >= 4 or lanes < 4 or buffer.dtype.itemsize >= 4:
+            return super().read(buffer, pointer, lanes, align)
+        skew = b.binary("and", b.convert("ptrtoint", pointer, "i32"), 3)
+        first = b.pointer(pointer, "i8", b.binary("sub", constant(0, "i32"), skew))
+        # The last word is not needed, and may not exist, if there is no skew.
+        last = b.select(
+            b.binary("icmp eq", skew, 0), constant(0, "i32"), constant(nbytes, "i32")
+        )
+        words = [
+            b.load(b.pointer(first, "i8", k), "i32", 1, 4)
+            for k in (*range(0, nbytes, 4), last)
+        ]
+        bits = b.binary("shl", skew, 3)
+        joined = [b.intrinsic("fshr", high, low, bits) for low, high in pairwise(words)]
+        return b.convert(
+            "bitcast", b.assemble(joined), stored_element(buffer.dtype), lanes
+        )
+
     def fold(self, e: Expr, x: Value) -> Value:
         """After the lanes, combine a team's threads. Each ends with the same result."""
         x = super().fold(e, x)
@@ -119,8 +148,27 @@ class CudaEmitter(Emitter):
         )
 
     def pointwise(self, e: Expr, args: Sequence[Value]) -> Value:
-        if e.op != "rem" or not is_float(e.dtype):
-            return super().pointwise(e, args)
+        if e.op == "saturate" and e.dtype.itemsize == 1 and args[0].lanes >= 4:
+            return self._packed(args[0], "s8" if e.dtype.kind == "i" else "u8")
+        if e.op == "rem" and is_float(e.dtype):
+            return self._remainder(e, args)
+        return super().pointwise(e, args)
+
+    def _packed(self, x: Value, kind: str) -> Value:
+        """Each instruction saturates two lanes, and shifts them into a word."""
+        b, words = self.b, []
+        pack = f'call i32 asm "cvt.pack.sat.{kind}.s32.b32 $0, $1, $2, $3;", "=r,r,r,r"'
+        for start in range(0, x.lanes, 4):
+            word = constant(0, "i32")
+            for lane in (start + 2, start):
+                args = b.extract(x, lane + 1), b.extract(x, lane), word
+                word = b.compute(
+                    f"{pack}({', '.join(map(str, args))})", "i32", 1, *args
+                )
+            words.append(word)
+        return b.convert("bitcast", b.assemble(words), "i8", x.lanes)
+
+    def _remainder(self, e: Expr, args: Sequence[Value]) -> Value:
         b = self.b
         b.declarations.add(_REMAINDER)
         x, y = (b.convert("fpext", arg, "double") for arg in b.matched(*args))

@@ -6,15 +6,17 @@ the end repeats the work of one before it, so warps never diverge.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from opsapi.compiler.index import Index, Var, unflatten
+from opsapi.arrays import INT32
+from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions
-from opsapi.compiler.schedule.axes import contiguous_axes, normalized
+from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import (
-    Access,
     Expr,
     Guard,
     Kernel,
@@ -24,6 +26,7 @@ from opsapi.compiler.schedule.ir import (
     Tile,
     When,
     nested,
+    reduction,
 )
 
 BLOCK = 128
@@ -32,8 +35,7 @@ VECTOR_BYTES = 16
 _WARP = 32
 _MOST_FUSED_WORK = 1 << 18
 _THREADS_TO_FILL = 1 << 18
-_VECTORS_PER_THREAD = 4
-_LONGEST_PERIOD = 1 << 14
+_MOST_OPERATIONS = 4096
 
 
 def fuses(group: Group) -> bool:
@@ -47,6 +49,8 @@ def fuses(group: Group) -> bool:
 
 
 def kernels(group: Group) -> list[Kernel]:
+    stages = [replace(s, value=s.value.rewritten(_in_registers)) for s in group.stages]
+    group = Group(group.shared, tuple(stages))
     if len(group.stages) > 1:
         return [_in_teams(group)]
     stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
@@ -56,6 +60,14 @@ def kernels(group: Group) -> list[Kernel]:
         else _in_vectors(stage)
         for stage in stages
     ]
+
+
+def _in_registers(e: Expr) -> Expr:
+    """Reduce narrow integers as int32, or they would be packed again at each step."""
+    if e.op != "reduce" or e.dtype.itemsize >= 4:
+        return e
+    op, term = e.detail[0], Expr("cast", INT32, e.args)
+    return Expr("cast", e.dtype, (reduction(op, e.detail[1], term),))
 
 
 def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
@@ -82,51 +94,86 @@ def _full_lanes(value: Expr, stage: Stage | None = None) -> int:
 
 
 def _in_vectors(stage: Stage) -> Kernel:
-    """Give each thread a few vectors of the result."""
+    """Give each thread a few vectors of the result, which share their indexing."""
     run = contiguous_axes(stage)
+    outer = stage.axes[: len(stage.axes) - len(run)]
     length = math.prod(axis.extent for axis in run)
-    lanes = _full_lanes(stage.value, stage)
-    if len(run) < len(stage.axes) or stage.size < lanes:
-        lanes = math.gcd(lanes, length)
-    if stage.depth > 1:
-        lanes = math.gcd(lanes, run[-1].extent if run else 1)
-    vectors, left_over = divmod(stage.size, lanes)
+    lanes = _lanes(stage, run, outer)
+    vectors, left_over = divmod(length, lanes)
 
-    if stage.depth == 1 and vectors >= _VECTORS_PER_THREAD * _THREADS_TO_FILL:
-        width = _row_width(stage.axes, lanes)
-        span = _VECTORS_PER_THREAD * width
-        thread = _threads(-(-vectors // span) * width)
-        first = (thread.index // width * span).at_most(
-            vectors - span
-        ) + thread.index % width
-        own = [first + row * width for row in range(_VECTORS_PER_THREAD)]
-    else:
-        thread = _threads(vectors)
-        own = [thread.index.at_most(vectors - 1)]
-    body: list[Statement] = [Tile(tuple(_vector(stage, v, lanes) for v in own))]
+    count = _vectors_per_thread(stage, lanes)
+    piece, starts, box = boxes(outer, count)
+    steps = list(itertools.product(*(range(box[axis].extent) for axis in outer)))
+    rows, width = _rows(run, lanes, count // len(steps))
+    per_piece = -(-vectors // (rows * width)) * width
+    thread = _threads(piece.extent * per_piece)
+    number = thread.index.at_most(piece.extent * per_piece - 1)
+    inner = number % per_piece
+    first = (inner // width * rows * width).at_most(
+        vectors - rows * width
+    ) + inner % width
+
+    stores = []
+    for step, row in itertools.product(steps, range(rows)):
+        corner = {
+            axis: starts[axis].substitute({piece: number // per_piece}) + k
+            for axis, k in zip(outer, step, strict=True)
+        }
+        stores.append(
+            _vector(stage.substitute(corner, run), first + row * width, lanes)
+        )
+    body: list[Statement] = [Tile(tuple(stores))]
     if left_over:
         last = _vector(stage, thread.index + vectors * lanes, 1)
         body.append(When(Guard(thread.index, left_over), (Tile((last,)),)))
     return Kernel(thread, tuple(body))
 
 
-def _row_width(axes: Sequence[Var], lanes: int) -> int:
-    """Space a thread's vectors so that they meet the same values of the last axis."""
-    period = axes[-1].extent if len(axes) > 1 else 1
-    width = math.lcm(period, _WARP * lanes) // lanes
-    return math.lcm(width, BLOCK) if width <= _LONGEST_PERIOD else BLOCK
+def _lanes(stage: Stage, run: Sequence[Var], outer: Sequence[Var]) -> int:
+    lanes, length = _full_lanes(stage.value, stage), math.prod(a.extent for a in run)
+    if stage.depth > 1:
+        return math.gcd(lanes, run[-1].extent if run else 1)
+    return math.gcd(lanes, length) if outer or length < lanes else lanes
+
+
+def _vectors_per_thread(stage: Stage, lanes: int) -> int:
+    """Keep enough bytes in flight, as long as there are threads to fill the card."""
+    if stage.depth > 1:
+        return 1
+    narrow = lanes < _full_lanes(stage.value, stage) or lanes == VECTOR_BYTES
+    wanted = 16 if lanes == 1 else 8 if narrow else 4
+    affordable = _MOST_OPERATIONS // (lanes * len(stage.value.parts()))
+    return max(min(wanted, affordable, stage.size // lanes // _THREADS_TO_FILL), 1)
+
+
+def _rows(run: Sequence[Var], lanes: int, rows: int) -> tuple[int, int]:
+    """Return how many vectors of a run a thread takes, and how far apart they are.
+
+    A whole number of periods apart, they have the same indices along the last axes.
+    """
+    extents = [axis.extent for axis in run]
+    vectors = math.prod(extents) // lanes
+    for k in range(1, len(run) + 1):
+        width = math.lcm(math.prod(extents[k:]), BLOCK * lanes) // lanes
+        if rows > 1 and 64 * rows * width <= vectors:
+            return rows, width
+    return 1, 1
 
 
 def _vector(stage: Stage, number: Index, lanes: int) -> Stage:
     """Return the store of one vector, counting in the order of the stage's axes."""
-    run = contiguous_axes(stage)
-    outer = stage.axes[: len(stage.axes) - len(run)]
-    per_run = math.prod(axis.extent for axis in run) // lanes
-    inner = (number % per_run if outer else number) * lanes + Lane("lane", lanes).index
-    values = _unflattened(number // per_run, outer)
-    start = stage.target.offset.substitute(values | dict.fromkeys(run, Index()))
-    value = stage.value.substitute(values | _unflattened(inner, run))
-    return Stage((), Access(stage.target.buffer, (start + inner,)), value)
+    flat = number * lanes + Lane("lane", lanes).index
+    values = _unflattened(flat, stage.axes)
+    strides = [
+        math.prod(a.extent for a in stage.axes[k + 1 :]) for k in range(len(values))
+    ]
+
+    def located(index: Index) -> Index:
+        if [index.stride(axis) for axis in stage.axes] == strides and strides:
+            return index.substitute(dict.fromkeys(stage.axes, Index())) + flat
+        return index.substitute(values).recombined()
+
+    return Stage((), stage.target.mapped(located), stage.value.mapped(located))
 
 
 def _unflattened(flat: Index, axes: Sequence[Var]) -> dict[Var, Index]:
@@ -149,44 +196,36 @@ def _in_teams(group: Group) -> Kernel:
 
 
 def _sum_lanes(e: Expr) -> int:
-    return math.gcd(_full_lanes(e), e.detail[1][-1].extent)
+    """Bytes are read as vectors even where that leaves them unaligned."""
+    lanes, length = _full_lanes(e), e.detail[1][-1].extent
+    if lanes == VECTOR_BYTES:
+        return min(lanes, power_of_two_up_to(length))
+    return math.gcd(lanes, length)
 
 
 def _team_size(stages: Sequence[Stage]) -> int:
-    """Take as many threads as can each read some vectors of every reduction."""
+    """Take as many threads as can each read some 24 bytes of every reduction."""
     reducing = [stage for stage in stages if stage.depth > 1]
     if not all(map(reductions.runs_along_memory, reducing)):
         return 1
     sums = [e for stage in reducing for e in stage.value.parts("reduce")]
-    vectors = [e.detail[1][-1].extent // _sum_lanes(e) for e in sums]
-    return 1 << max(
-        min(min(vectors, default=2 * _WARP) // 2, _WARP).bit_length() - 1, 0
-    )
+    shares = [e.detail[1][-1].extent * 2 // (3 * _full_lanes(e)) for e in sums]
+    return power_of_two_up_to(max(min([_WARP, *shares]), 1))
 
 
 def _shared(stage: Stage, member: Index, team: int) -> Statement:
     if stage.axes:
-        run = math.prod(axis.extent for axis in contiguous_axes(stage))
-        lanes = math.gcd(_full_lanes(stage.value, stage), run)
-        vectors = stage.size // lanes
-        step = Var("step", -(-vectors // team))
-        number = (step.index * team + member).at_most(vectors - 1)
-        return nested([step], Tile((_vector(stage, number, lanes),)))
+        run = contiguous_axes(stage)
+        length = math.prod(axis.extent for axis in run)
+        lanes = math.gcd(_full_lanes(stage.value, stage), length)
+        step = Var("step", -(-length // lanes // team))
+        number = (step.index * team + member).at_most(length // lanes - 1)
+        store = _vector(replace(stage, axes=run), number, lanes)
+        return nested([*stage.axes[: len(stage.axes) - len(run)], step], Tile((store,)))
 
     def spread(e: Expr) -> Expr:
-        return (
-            reductions.across_lanes(e, _sum_lanes(e), member, team)
-            if e.op == "reduce"
-            else e
-        )
+        if e.op != "reduce" or not reductions.runs_along_memory(stage):
+            return e
+        return reductions.across_lanes(e, _sum_lanes(e), member, team)
 
-    along = reductions.runs_along_memory(stage)
-    return Tile(
-        (
-            Stage(
-                (),
-                stage.target,
-                stage.value.rewritten(spread) if along else stage.value,
-            ),
-        )
-    )
+    return Tile((Stage((), stage.target, stage.value.rewritten(spread)),))

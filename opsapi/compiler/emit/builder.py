@@ -267,7 +267,7 @@ class Builder:
     def unless(
         self, test: Value, body: Callable[[], Value | None], usual: Value | None = None
     ) -> Any:
-        """Run ``body`` if ``test`` fails, which is rare. Its result replaces ``usual``."""
+        """Run ``body`` if ``test`` fails, as it seldom does, to replace ``usual``."""
         label = f"unless{next(self._numbers)}"
         self._scopes.append(scope := _Scope(conditional=True))
         other = body()

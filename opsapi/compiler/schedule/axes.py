@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from opsapi.compiler.index import Index, Substitution, Var
+from opsapi.compiler.index import Index, Substitution, Var, unflatten
 from opsapi.compiler.schedule.ir import Access, Expr, Stage, reduction
 
 _LEAST_RUN_BYTES = 128
@@ -107,3 +107,25 @@ def _merge(axes: Sequence[Var], indices: list[Index]) -> _Change | None:
                 *axes[k + 2 :],
             )
     return None
+
+
+def boxes(
+    axes: Sequence[Var], points: int
+) -> tuple[Var, dict[Var, Index], dict[Var, Var]]:
+    """Cut axes into boxes of about ``points``: the task, its corner, and the box."""
+    box: dict[Var, Var] = {}
+    for axis in reversed(axes):
+        pieces = -(-axis.extent // max(points, 1))
+        lengths = range(
+            -(-axis.extent // pieces), max(axis.extent // pieces // 2, 0), -1
+        )
+        length = min(lengths[:64], key=lambda n: -axis.extent % n * 64 // axis.extent)
+        box[axis] = Var(f"{axis}t", length) if length < axis.extent else axis
+        points //= axis.extent
+    counts = [-(-axis.extent // box[axis].extent) for axis in axes]
+    task = Var("task", math.prod(counts))
+    starts = {
+        axis: (piece * box[axis].extent).at_most(axis.extent - box[axis].extent)
+        for axis, piece in zip(axes, unflatten(task.index, counts), strict=True)
+    }
+    return task, starts, box

@@ -140,7 +140,10 @@ class Expr:
                 yield e.detail if e.op == "position" else e.detail.value
 
     def substitute(self, values: Substitution) -> Expr:
-        change = _substituting(values)
+        return self.mapped(_substituting(values))
+
+    def mapped(self, change: Callable[[Index], Index]) -> Expr:
+        """Change every index, and drop the guards that then always hold."""
 
         def visit(e: Expr) -> Expr:
             match e.op:

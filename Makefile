@@ -1,0 +1,35 @@
+# Each target sets up its own environment in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test differential lint bench docs
+
+demo: .venv/with-demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/with-test
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# A million outputs for each operator, type and runtime.
+differential: .venv/with-test
+	OPSAPI_TEST_OUTPUTS=1000000 $(BIN)/python -m pytest -q -n auto tests/differential $(ARGS)
+
+lint: .venv/with-lint .venv/with-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Rewrite the tables that the docs take from the code.
+docs: .venv/with-test
+	$(BIN)/python docs/tables.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
