@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 SUITES = {
-    "peers": "8-bit workloads and jit chains, beside torch, LiteRT and ONNX Runtime",
+    "founding": "8-bit workloads and jit chains, beside torch, LiteRT and ONNX Runtime",
+    "operators": "every operator, beside the fastest peer that has it",
     "bandwidth": "float32 workloads, beside np.copyto",
     "overhead": "the cost of a call, and of compiling",
     "eager": "each eager backend, beside the compiled one",

@@ -16,3 +16,13 @@ STRICT = EagerBackend(name="array_api_strict", library="array_api_strict")
 
 compiler = backend_fixture(COMPILERS)
 engine = backend_fixture(EAGER | {"array_api_strict": STRICT} | COMPILERS)
+
+# The same without two of the CPU targets, for tests that have many cases.
+_MORE_TARGETS = ("cpu-avx512", "cpu-generic")
+everywhere = backend_fixture(
+    {
+        k: v
+        for k, v in (EAGER | {"array_api_strict": STRICT} | COMPILERS).items()
+        if k not in _MORE_TARGETS
+    }
+)

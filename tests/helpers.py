@@ -7,9 +7,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from oracles import Tensor
 
-from opsapi import Constant, TensorInfo, Workload
+from benchmarks.layer import described as info_of
+from benchmarks.tflite_model import Tensor
+from opsapi import Constant, Workload
 from opsapi.backends import get_backend
 
 ROOT = Path(__file__).parent.parent
@@ -36,16 +37,10 @@ def random_tensor(rng, shape, dtype, axis=None):
     return Tensor(codes, **parameters(rng, dtype, shape, axis))
 
 
-def info_of(t):
-    return TensorInfo(t.array.shape, t.array.dtype, **t.parameters)
-
-
 def run(descriptor, variables, constants=(), output=None, *, backend):
     """Execute a workload whose inputs are these tensors, the constant ones last."""
-    if get_backend(backend).library == "array_api_strict":
-        types = [t.array.dtype for t in (*variables, *constants)]
-        if any(t in ("float16", BFLOAT16) for t in [*types, output and output.dtype]):
-            pytest.skip("the array API has no 16-bit floats")
+    types = [t.array.dtype for t in (*variables, *constants)]
+    _skip_missing_types(backend, [*types, output and output.dtype])
     inputs = [
         *map(info_of, variables),
         *(Constant(t.array, **t.parameters) for t in constants),
@@ -100,3 +95,24 @@ def python(code, *arguments, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def execute(layer, backend, profile="armnn"):
+    """Run a `benchmarks.layer.Layer`, and return the tuple of its results."""
+    tensors = [*layer.operands, *(layer.outputs or ())]
+    _skip_missing_types(backend, [np.asarray(t.array).dtype for t in tensors])
+    return layer.workload(backend=backend, arithmetic=profile).execute(*layer.arguments)
+
+
+def assert_same_as_numpy(layer, backend, profile="armnn"):
+    pairs = zip(
+        execute(layer, backend, profile), execute(layer, "numpy", profile), strict=True
+    )
+    for actual, expected in pairs:
+        assert_same_bits(actual, expected)
+
+
+def _skip_missing_types(backend, dtypes):
+    strict = get_backend(backend).library == "array_api_strict"
+    if strict and any(dtype in ("float16", BFLOAT16) for dtype in dtypes):
+        pytest.skip("the array API has no 16-bit floats")

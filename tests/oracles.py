@@ -2,26 +2,11 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 F32 = np.float32
-
-
-@dataclass
-class Tensor:
-    """Stored values, and the parameters that give them meaning."""
-
-    array: np.ndarray
-    scale: object = None
-    zero_point: object = 0
-    axis: int | None = None
-
-    @property
-    def parameters(self):
-        return {"scale": self.scale, "zero_point": self.zero_point, "axis": self.axis}
 
 
 def along(values, axis, rank):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from helpers import assert_same_bits, run
-from oracles import Tensor
 
+from benchmarks.tflite_model import Tensor
 from opsapi import TensorInfo, workloads
 from opsapi.workloads import Reduce
 

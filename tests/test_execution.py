@@ -245,8 +245,7 @@ def test_execute_async(backend, xp):
 
 def test_a_derived_profile_changes_one_rule(backend):
     armnn = opsapi.Arithmetic.named("armnn")
-    even = opsapi.quant.Rule(ties="even")
-    derived = type(armnn)(name="even", quantize=even)
+    derived = armnn.derive(quantize=opsapi.quant.ViaFloat(ties="even"))
     x = np.float32([0.5, 1.5, 2.5, -0.5, -1.5, -2.5])
     tensors = [TensorInfo((6,), "float32")], [TensorInfo((6,), "int8", scale=1)]
     work = Workload(workloads.Quantize(), *tensors, arithmetic=derived)

@@ -7,8 +7,8 @@ import numpy as np
 import oracles
 import pytest
 from helpers import BFLOAT16, assert_same_bits, assert_within_steps, info_of, run
-from oracles import Tensor
 
+from benchmarks.tflite_model import Tensor
 from opsapi import workloads
 
 CASES = sorted((Path(__file__).parent / "golden" / "armnn").glob("*.npz"))

@@ -6,6 +6,7 @@ import pytest
 from helpers import assert_same_bits, assert_within_steps
 
 import opsapi
+from benchmarks.tflite_model import Tensor
 from opsapi import TensorInfo, arrays, ops
 from opsapi.testing import from_numpy, to_numpy
 
@@ -84,7 +85,7 @@ def test_quantize_and_dequantize(xp, storage):
     assert_same_bits(
         call(TensorInfo(X.shape, storage, **coding).quantize, xp, X), expected
     )
-    real = oracles.decode(oracles.Tensor(expected, **coding))
+    real = oracles.decode(Tensor(expected, **coding))
     assert_same_bits(call(ops.dequantize, xp, expected, **coding), real)
 
 

@@ -1,114 +1,79 @@
 """The cases in LiteRT's default interpreter, which hands what it can to XNNPACK."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.cases import Case, with_headroom
+from benchmarks.tflite_model import Operator, Tensor, model_inputs, serialize
 from opsapi import TensorInfo
 
 REDUCERS = {"mean": "MEAN", "sum": "SUM", "max": "REDUCE_MAX"}
 
 
-class _Model:
-    def __init__(self) -> None:
-        self.graph = schema.SubGraphT(tensors=[], operators=[])
-        self.model = schema.ModelT(
-            version=3,
-            operatorCodes=[],
-            subgraphs=[self.graph],
-            buffers=[schema.BufferT()],
-        )
+def call_of(operators: Sequence[Operator], threads: int) -> Callable[[], Any]:
+    """Return a call that sets the inputs, runs, and gets the outputs."""
+    interpreter = Interpreter(model_content=serialize(operators), num_threads=threads)
+    interpreter.allocate_tensors()
+    details = zip(interpreter.get_input_details(), model_inputs(operators), strict=True)
+    inputs = [(detail["index"], np.asarray(x.array)) for detail, x in details]
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
-    def tensor(self, info: TensorInfo, shape: Any = None) -> int:
-        kind = getattr(schema.TensorType, info.dtype.name.upper())
-        tensor = schema.TensorT(shape=list(shape or info.shape), type=kind, name="t")
-        if info.quantized:
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=[info.scale], zeroPoint=[info.zero_point]
-            )
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
+    def call() -> Any:
+        for number, x in inputs:
+            interpreter.set_tensor(number, x)
+        interpreter.invoke()
+        for number in outputs:
+            y = interpreter.get_tensor(number)
+        return y
 
-    def constant(self, values: Any, like: TensorInfo | None = None) -> int:
-        info = TensorInfo(values.shape, values.dtype)
-        if like and like.quantized:
-            scale, middle = np.abs(values).max() / 127, 128 * (like.dtype == "uint8")
-            info = TensorInfo(values.shape, like.dtype, scale=scale, zero_point=middle)
-            values = info.quantize(values)
-        number = self.tensor(info)
-        self.graph.tensors[number].buffer = len(self.model.buffers)
-        self.model.buffers.append(
-            schema.BufferT(data=np.frombuffer(values.tobytes(), "u1"))
-        )
-        return number
-
-    def operator(
-        self, name: str, inputs: list[int], output: int, options: str = ""
-    ) -> int:
-        code = getattr(schema.BuiltinOperator, name)
-        operator = schema.OperatorT(
-            opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=[output]
-        )
-        if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-            operator.builtinOptions = getattr(schema, f"{options}T")()
-        self.model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
-        )
-        self.graph.operators.append(operator)
-        return output
-
-    def layer(self, case: Case, layer: str, x: int, result: TensorInfo) -> int:
-        if layer == "space_to_batch":
-            blocks, padding = (
-                self.constant(np.int32(v)) for v in ([2, 2], case.padding)
-            )
-            y = self.tensor(result, _as_nhwc(case, result.shape))
-            return self.operator("SPACE_TO_BATCH_ND", [x, blocks, padding], y)
-        y = self.tensor(result)
-        if layer == "batch_norm":
-            slope, offset = (self.constant(v, result) for v in case.folded)
-            product = self.tensor(with_headroom(result))
-            x = self.operator("MUL", [x, slope], product, "MulOptions")
-            return self.operator("ADD", [x, offset], y, "AddOptions")
-        if layer == "prelu":
-            alpha = self.constant(case.aligned(case.vectors["alpha"]), result)
-            return self.operator("PRELU", [x, alpha], y)
-        if layer in REDUCERS:
-            axes = self.constant(np.int32(case.spatial_axes))
-            return self.operator(REDUCERS[layer], [x, axes], y, "ReducerOptions")
-        return self.operator(layer.upper(), [x], y)
-
-    def serialized(self) -> bytes:
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+    return call
 
 
-def _as_nhwc(case: Case, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _tensor(info: TensorInfo) -> Tensor:
+    return Tensor(np.empty(info.shape, info.dtype), info.scale, info.zero_point)
+
+
+def _constant(values: Any, like: TensorInfo | None = None) -> Tensor:
+    if not (like and like.quantized):
+        return Tensor(values, constant=True)
+    scale, middle = np.abs(values).max() / 127, 128 * (like.dtype == "uint8")
+    info = TensorInfo(values.shape, like.dtype, scale=scale, zero_point=middle)
+    return Tensor(info.quantize(values), scale, middle, constant=True)
+
+
+def _as_nhwc(case: Case, x: Any) -> Any:
     """NCHW planes are so many NHWC images of one channel."""
-    return shape if case.layout == "NHWC" else (shape[0] * shape[1], *shape[2:], 1)
+    return x if case.layout == "NHWC" else x.reshape(-1, *x.shape[2:], 1)
+
+
+def _operators(case: Case, layer: str, x: Tensor, result: TensorInfo) -> list[Operator]:
+    y = _tensor(result)
+    if layer == "space_to_batch":
+        x.array, y.array = _as_nhwc(case, x.array), _as_nhwc(case, y.array)
+        blocks, padding = (_constant(np.int32(v)) for v in ([2, 2], case.padding))
+        return [Operator("SPACE_TO_BATCH_ND", [x, blocks, padding], [y])]
+    if layer == "batch_norm":
+        slope, offset = (_constant(v, result) for v in case.folded)
+        product = _tensor(with_headroom(result))
+        return [
+            Operator("MUL", [x, slope], [product], "MulOptions"),
+            Operator("ADD", [product, offset], [y], "AddOptions"),
+        ]
+    if layer == "prelu":
+        alpha = _constant(case.aligned(case.vectors["alpha"]), result)
+        return [Operator("PRELU", [x, alpha], [y])]
+    if layer in REDUCERS:
+        axes = _constant(np.int32(case.spatial_axes))
+        return [Operator(REDUCERS[layer], [x, axes], [y], "ReducerOptions")]
+    return [Operator(layer.upper(), [x], [y])]
 
 
 def ways(case: Case, x: Any, threads: int) -> Iterator[tuple[Callable[[], Any], Any]]:
-    if case.layers == ("space_to_batch",):
-        x = x.reshape(_as_nhwc(case, x.shape))
-    model = _Model()
-    first = last = model.tensor(case.tensors[0], x.shape)
+    last, operators = Tensor(x, case.tensors[0].scale, case.tensors[0].zero_point), []
     for layer, result in zip(case.layers, case.tensors[1:], strict=True):
-        last = model.layer(case, layer, last, result)
-    model.graph.inputs, model.graph.outputs = [first], [last]
-    interpreter = Interpreter(model_content=model.serialized(), num_threads=threads)
-    interpreter.allocate_tensors()
-
-    def call() -> Any:
-        interpreter.set_tensor(first, x)
-        interpreter.invoke()
-        return interpreter.get_tensor(last)
-
-    yield call, np.asarray
+        operators += _operators(case, layer, last, result)
+        (last,) = operators[-1].outputs
+    yield call_of(operators, threads), np.asarray

@@ -1,6 +1,7 @@
 """ONNX Runtime: between quantize pairs, and with its integer operators."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from benchmarks.cases import EPS, Case, with_headroom
+from benchmarks.layer import Layer
 from opsapi import TensorInfo
 
 onnxruntime.set_default_logger_severity(3)
@@ -113,26 +115,44 @@ def ways(case: Case, x: Any, threads: int) -> Iterator[tuple[Callable[[], Any], 
         graph, last = _Graph(case, integer), "x"
         for step in zip(case.layers, case.tensors, case.tensors[1:], strict=False):
             last = graph.layer(step[0], last, *step[1:])
-        ends = [
-            [
-                helper.make_tensor_value_info(
-                    name, helper.np_dtype_to_tensor_dtype(info.dtype), shape
-                )
-            ]
-            for name, info, shape in (
-                ("x", case.tensors[0], x.shape),
-                (last, case.tensors[-1], None),
-            )
-        ]
-        model = helper.make_model(
-            helper.make_graph(graph.nodes, "case", *ends, graph.constants),
-            opset_imports=[
-                helper.make_opsetid("", 21),
-                helper.make_opsetid("com.microsoft", 1),
-            ],
-            ir_version=10,
+        result = {last: case.tensors[-1].dtype}
+        run = _session(graph.nodes, graph.constants, {"x": x}, result, threads).run
+        yield lambda run=run: run(None, {"x": x})[0], np.asarray
+
+
+def call_of(layer: Layer, threads: int) -> Callable[[], Any]:
+    """Return a call of a layer's one ONNX operator, which gives a list of arrays."""
+    kind, attributes, operands = layer.onnx
+    names = [f"x{k}" if t else "" for k, t in enumerate(operands)]
+    given = [(name, t) for name, t in zip(names, operands, strict=True) if t]
+    constants = [
+        numpy_helper.from_array(np.asarray(t.array), n) for n, t in given if t.constant
+    ]
+    feeds = {name: np.asarray(t.array) for name, t in given if not t.constant}
+    infos = layer.workload(backend="numpy").outputs
+    outputs = {f"y{k}": info.dtype for k, info in enumerate(infos)}
+    node = helper.make_node(kind, names, list(outputs), **attributes)
+    return partial(
+        _session([node], constants, feeds, outputs, threads).run, None, feeds
+    )
+
+
+def _session(nodes: Any, constants: Any, feeds: Any, outputs: Any, threads: int) -> Any:
+    def declared(name: str, dtype: Any, shape: Any = None) -> Any:
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(dtype), shape
         )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        yield lambda run=session.run: run(None, {"x": x})[0], np.asarray
+
+    inputs = [declared(name, x.dtype, x.shape) for name, x in feeds.items()]
+    results = [declared(*output) for output in outputs.items()]
+    model = helper.make_model(
+        helper.make_graph(nodes, "case", inputs, results, constants),
+        opset_imports=[
+            helper.make_opsetid("", 21),
+            helper.make_opsetid("com.microsoft", 1),
+        ],
+        ir_version=10,
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)

@@ -2,17 +2,25 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from benchmarks.cases import EPS, Case
+from benchmarks.layer import Layer
 from opsapi import TensorInfo
 
 warnings.filterwarnings("ignore", message=".*quantized tensor creation.*")
 QUANTIZED = {"int8": torch.qint8, "uint8": torch.quint8}
+
+
+def call_of(layer: Layer, threads: int) -> Callable[[], Any]:
+    torch.set_num_threads(threads)
+    tensors = [torch.from_numpy(np.array(t.array)) for t in layer.operands]
+    return partial(layer.torch, *tensors)
 
 
 def ways(case: Case, x: Any, threads: int) -> Iterator[tuple[Callable[[], Any], Any]]:

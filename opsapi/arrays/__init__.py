@@ -7,6 +7,7 @@ from opsapi.arrays.dtypes import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT16,
     INT32,
     INT64,
     DType,
@@ -19,6 +20,7 @@ from opsapi.arrays.dtypes import (
     limits,
     working_type,
 )
+from opsapi.arrays.indexing import lookup, scatter
 from opsapi.arrays.libraries import (
     TRACED,
     Array,
@@ -31,6 +33,7 @@ from opsapi.arrays.libraries import (
     quietly,
     widest_float,
 )
+from opsapi.arrays.loops import scan
 from opsapi.arrays.places import (
     HOST,
     Place,
@@ -60,6 +63,7 @@ __all__ = [
     "FLOAT32",
     "FLOAT64",
     "HOST",
+    "INT16",
     "INT32",
     "INT64",
     "TRACED",
@@ -87,6 +91,7 @@ __all__ = [
     "is_integer",
     "library",
     "limits",
+    "lookup",
     "move",
     "namespace",
     "nearest",
@@ -94,6 +99,8 @@ __all__ = [
     "pad",
     "place_of",
     "quietly",
+    "scan",
+    "scatter",
     "sqrt",
     "to_integer",
     "total",

@@ -15,6 +15,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 BOOL: DType = np.dtype("bool")
+INT16: DType = np.dtype("int16")
 INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)

@@ -1,16 +1,15 @@
 """The operators, as eager functions: any array library in, the same one out."""
 
-from opsapi.ops.activation import prelu
-from opsapi.ops.normalization import batch_norm
-from opsapi.ops.quantization import dequantize, quantize
-from opsapi.ops.rearrangement import space_to_batch_nd
-from opsapi.ops.reduction import reduce
-
-__all__ = [
-    "batch_norm",
-    "dequantize",
-    "prelu",
-    "quantize",
-    "reduce",
-    "space_to_batch_nd",
-]
+from opsapi.ops.activation import *
+from opsapi.ops.convolution import *
+from opsapi.ops.detection import *
+from opsapi.ops.elementwise import *
+from opsapi.ops.indexing import *
+from opsapi.ops.linear import *
+from opsapi.ops.normalization import *
+from opsapi.ops.pooling import *
+from opsapi.ops.quantization import *
+from opsapi.ops.rearrangement import *
+from opsapi.ops.recurrent import *
+from opsapi.ops.reduction import *
+from opsapi.ops.resizing import *

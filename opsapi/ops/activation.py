@@ -6,6 +6,8 @@ from opsapi.arrays import Array, Shape, astype, checks, dtype_of, namespace
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import along, operator, reals
 
+__all__ = ["prelu"]
+
 
 @operator
 def prelu(x: Array, alpha: Array | float, /, *, axis: int | None = None) -> Array:

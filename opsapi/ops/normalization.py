@@ -9,6 +9,8 @@ from opsapi.arrays import Array, Shape, astype, divide, dtype_of, namespace, sqr
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import Layout, along, channel_axis, operator, reals
 
+__all__ = ["batch_norm"]
+
 
 @operator
 def batch_norm(

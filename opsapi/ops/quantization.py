@@ -9,6 +9,8 @@ from opsapi.errors import ArgumentTypeError
 from opsapi.ops.common import operator
 from opsapi.quant import TensorInfo
 
+__all__ = ["dequantize", "quantize"]
+
 
 @operator
 def quantize(

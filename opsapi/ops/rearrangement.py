@@ -10,6 +10,8 @@ from opsapi.arrays import Array, Shape, checks, namespace, pad
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import LAYOUTS, Layout, operator
 
+__all__ = ["space_to_batch_nd"]
+
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 

@@ -30,6 +30,8 @@ from opsapi.arrays import (
 )
 from opsapi.ops.common import operator, reals
 
+__all__ = ["reduce"]
+
 Operation: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 OPERATIONS = ("sum", "mean", "max", "min", "prod")
 

@@ -1,17 +1,8 @@
 """Quantization: stored codes, the real values they stand for, and the way between."""
 
-from opsapi.quant.adapters import Function, accumulating, moving, via_float
-from opsapi.quant.arithmetic import Arithmetic, Rule
-from opsapi.quant.tensors import Constant, Infos, TensorInfo
-
-__all__ = [
-    "Arithmetic",
-    "Constant",
-    "Function",
-    "Infos",
-    "Rule",
-    "TensorInfo",
-    "accumulating",
-    "moving",
-    "via_float",
-]
+from opsapi.quant.adapters import *
+from opsapi.quant.arithmetic import *
+from opsapi.quant.profiles import *
+from opsapi.quant.rescaling import *
+from opsapi.quant.rules import *
+from opsapi.quant.tensors import *

@@ -27,8 +27,9 @@ from opsapi.arrays import (
     quietly,
 )
 from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
-from opsapi.quant.arithmetic import Rule
 from opsapi.quant.coding import Coding
+
+__all__ = ["Constant", "Infos", "TensorInfo"]
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -126,7 +127,7 @@ class TensorInfo:
                 f"{self} quantizes real values but got {dtype_of(x)}; convert to float"
             )
         wide = self.dtype.itemsize == 8
-        return self.coding().encode(x if wide else astype(x, FLOAT32), Rule())
+        return self.coding().encode(x if wide else astype(x, FLOAT32))
 
     def dequantize(self, codes: Array, /) -> Array:
         """Decode stored values to float32."""

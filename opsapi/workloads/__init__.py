@@ -1,24 +1,18 @@
 """Descriptors, and the workloads that execute them."""
 
-from opsapi.workloads.activation import Prelu
-from opsapi.workloads.descriptor import Descriptor
-from opsapi.workloads.execution import WorkingMemory
-from opsapi.workloads.normalization import BatchNormalization
-from opsapi.workloads.quantization import Dequantize, Quantize
-from opsapi.workloads.rearrangement import SpaceToBatchNd
-from opsapi.workloads.reduction import Reduce
-from opsapi.workloads.workload import Support, Workload, supports
-
-__all__ = [
-    "BatchNormalization",
-    "Dequantize",
-    "Descriptor",
-    "Prelu",
-    "Quantize",
-    "Reduce",
-    "SpaceToBatchNd",
-    "Support",
-    "WorkingMemory",
-    "Workload",
-    "supports",
-]
+from opsapi.workloads.activation import *
+from opsapi.workloads.convolution import *
+from opsapi.workloads.descriptor import *
+from opsapi.workloads.detection import *
+from opsapi.workloads.elementwise import *
+from opsapi.workloads.execution import *
+from opsapi.workloads.indexing import *
+from opsapi.workloads.linear import *
+from opsapi.workloads.normalization import *
+from opsapi.workloads.pooling import *
+from opsapi.workloads.quantization import *
+from opsapi.workloads.rearrangement import *
+from opsapi.workloads.recurrent import *
+from opsapi.workloads.reduction import *
+from opsapi.workloads.resizing import *
+from opsapi.workloads.workload import *

@@ -11,6 +11,8 @@ from opsapi.ops.activation import slope_shape
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
+__all__ = ["Prelu"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prelu:
@@ -31,4 +33,6 @@ class Prelu:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         operator = partial(ops.prelu, axis=self.axis)
-        return quant.via_float(operator, inputs, outputs, arithmetic.activation)
+        return quant.via_float(
+            operator, inputs, outputs, arithmetic.rule("prelu", inputs, outputs)
+        )

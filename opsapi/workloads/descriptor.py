@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from opsapi.arrays import Shape, is_float
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+
+__all__ = ["Descriptor"]
 
 
 @runtime_checkable
@@ -17,7 +20,8 @@ class Descriptor(Protocol):
     """The parameters of a layer, as a frozen, keyword-only dataclass.
 
     One whose outputs may be of another type than `infer` gives says so with a class
-    variable ``converts = True``.
+    variable ``converts = True``. Another, ``layers``, names the Arm NN layers that it
+    stands for, where that is not just its own name.
     """
 
     def infer(self, *inputs: Any, **named: Any) -> tuple[TensorInfo, ...]:
@@ -40,6 +44,16 @@ def settle(descriptor: object, **fields: Any) -> None:
     """Store checked, immutable forms of a frozen descriptor's fields."""
     for name, value in fields.items():
         object.__setattr__(descriptor, name, value)
+
+
+FusedActivation: TypeAlias = Literal["none", "relu", "relu6", "relu_n1_to_1"]
+FUSED_BOUNDS: dict[str, tuple[float, float] | None] = {
+    "none": None,
+    "relu": (0, math.inf),
+    "relu6": (0, 6),
+    "relu_n1_to_1": (-1, 1),
+}
+"""What a descriptor's ``activation`` clamps its result to, through `quant.clamped`."""
 
 
 def check_real(**tensors: TensorInfo) -> None:

@@ -36,6 +36,8 @@ from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads import profiling
 from opsapi.workloads.selection import Prepared, Selection
 
+__all__ = ["WorkingMemory"]
+
 _ids = itertools.count(1)
 _profiles = profiling.active
 

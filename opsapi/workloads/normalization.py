@@ -12,6 +12,8 @@ from opsapi.ops.normalization import checked_eps, statistics_shape
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
+__all__ = ["BatchNormalization"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BatchNormalization:
@@ -47,4 +49,6 @@ class BatchNormalization:
         ) -> Array:
             return normalize(x, mean, var, beta=beta, gamma=gamma)
 
-        return quant.via_float(operator, inputs, outputs, arithmetic.normalization)
+        return quant.via_float(
+            operator, inputs, outputs, arithmetic.rule("batch_norm", inputs, outputs)
+        )

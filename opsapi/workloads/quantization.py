@@ -11,6 +11,8 @@ from opsapi.errors import DescriptorError
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real
 
+__all__ = ["Dequantize", "Quantize"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quantize:
@@ -31,9 +33,11 @@ class Quantize:
                 "floats"
             )
         if x.quantized:
-            rule = arithmetic.requantize
+            rule = arithmetic.rule("requantize", inputs, outputs)
             return quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
-        return quant.via_float(lambda x: x, inputs, outputs, arithmetic.quantize)
+        return quant.via_float(
+            lambda x: x, inputs, outputs, arithmetic.rule("quantize", inputs, outputs)
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,4 +57,4 @@ class Dequantize:
                 f"{self} needs a float output but got {outputs[0]}; Quantize gives "
                 "integers"
             )
-        return quant.via_float(lambda x: x, inputs, outputs, arithmetic.quantize)
+        return quant.via_float(lambda x: x, inputs, outputs, quant.ViaFloat())

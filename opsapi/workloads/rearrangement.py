@@ -11,6 +11,8 @@ from opsapi.ops.rearrangement import Padding, checked_blocks, space_to_batch_sha
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, selected, settle
 
+__all__ = ["SpaceToBatchNd"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SpaceToBatchNd:
@@ -42,7 +44,10 @@ class SpaceToBatchNd:
             padding=self.padding,
             layout=self.layout,
         )
-        rule, axis = arithmetic.requantize, self._axis_after(inputs[0])
+        rule, axis = (
+            arithmetic.rule("movement", inputs, outputs),
+            self._axis_after(inputs[0]),
+        )
         return quant.moving(operator, inputs, outputs, rule, axis=axis, pads=True)
 
     def _axis_after(self, x: TensorInfo) -> int | None:

@@ -15,6 +15,8 @@ from opsapi.ops.reduction import OPERATIONS, Operation, reduced_shape
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
 
+__all__ = ["Reduce"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reduce:
@@ -51,7 +53,7 @@ class Reduce:
         return (selected(x, shape, self._axis_after(x)),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x,), rule = inputs, arithmetic.reduction
+        (x,), rule = inputs, arithmetic.rule("reduction", inputs, outputs)
         axes = checks.axes(self.axes, len(x.shape))
         terms = math.prod(x.shape[axis] for axis in axes)
         reduce = partial(ops.reduce, axes=axes, keep_dims=self.keep_dims)
@@ -68,7 +70,7 @@ class Reduce:
         add = partial(reduce, operation="sum")
         divisor = terms if self.operation == "mean" else 1
         return quant.accumulating(
-            add, inputs, outputs, rule, terms=terms, divisor=divisor, axis=axis
+            add, inputs, outputs, rule, terms=terms, divisor=divisor, axes=[axis]
         )
 
     def _axis_after(self, x: TensorInfo) -> int | None:

@@ -18,6 +18,8 @@ from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads.descriptor import Descriptor, blaming
 from opsapi.workloads.execution import Executable
 
+__all__ = ["Support", "Workload", "supports"]
+
 Operand: TypeAlias = TensorInfo | Constant
 Operands: TypeAlias = Sequence[Operand] | Mapping[str, Operand]
 
@@ -43,7 +45,8 @@ class Workload(Executable):
     threads
         The most threads that ``"cpu"`` uses for one call.
     name
-        What profiles and errors call it; by default, the descriptor's class.
+        What profiles, errors and `Arithmetic.derive` call it; by default, the
+        descriptor's class.
     """
 
     def __init__(
@@ -64,16 +67,17 @@ class Workload(Executable):
             )
         self.descriptor = descriptor
         profile = Arithmetic.named(arithmetic)
+        name = type(descriptor).__name__ if name is None else str(name)
         with blaming(descriptor):
             operands = _in_order(descriptor, inputs)
             infos = [x.info if isinstance(x, Constant) else x for x in operands]
             outputs = _checked_outputs(descriptor, outputs, descriptor.infer(*infos))
-            function = descriptor.bind(infos, outputs, profile)
+            function = descriptor.bind(infos, outputs, profile.in_layer(name))
         super().__init__(
             function,
             operands,
             outputs,
-            name=type(descriptor).__name__ if name is None else str(name),
+            name=name,
             backend=backend,
             arithmetic=profile,
             threads=threads,

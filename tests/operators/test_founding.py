@@ -12,8 +12,9 @@ from helpers import (
     random_tensor,
     run,
 )
-from oracles import Tensor, decode, encode
+from oracles import decode, encode
 
+from benchmarks.tflite_model import Tensor
 from opsapi import TensorInfo, workloads
 
 STORAGE = [(dtype, False) for dtype in FLOATS + INTEGERS] + [

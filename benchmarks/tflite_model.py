@@ -1,0 +1,126 @@
+"""Small ``.tflite`` models, built in memory for LiteRT and TensorFlow Lite Micro.
+
+The differential tests use this too, so it imports nothing of opsapi.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(eq=False)
+class Tensor:
+    """Stored values and their quantization. For an output, the values are ignored."""
+
+    array: Any
+    scale: Any = None
+    zero_point: Any = 0
+    axis: int | None = None
+    constant: bool = False
+    variable: bool = False
+    """State that the runtime keeps, and that starts at the zero point."""
+    bits: int | None = None
+    """4 for int8 values that the file packs two to a byte."""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"scale": self.scale, "zero_point": self.zero_point, "axis": self.axis}
+
+
+@dataclass(eq=False)
+class Operator:
+    """A builtin such as "ADD", with its options table, such as "AddOptions", filled in.
+
+    An input of None is omitted. A name with small letters is a custom operator, whose
+    ``fields`` go into a flexbuffer.
+    """
+
+    name: str
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    options: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    intermediates: Sequence[Tensor] = ()
+    version: int = 1
+
+
+def model_inputs(operators: Sequence[Operator]) -> list[Tensor]:
+    made = {y for operator in operators for y in operator.outputs}
+    used = dict.fromkeys(x for operator in operators for x in operator.inputs if x)
+    return [x for x in used if not (x.constant or x.variable or x in made)]
+
+
+def serialize(operators: Sequence[Operator]) -> bytes:
+    """Write a model whose outputs are those of its last operator."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+    from flatbuffers import flexbuffers
+
+    graph = schema.SubGraphT(tensors=[], operators=[])
+    model = schema.ModelT(
+        version=3, operatorCodes=[], subgraphs=[graph], buffers=[schema.BufferT()]
+    )
+    numbers: dict[Tensor | None, int] = {None: -1}
+
+    def number(tensor: Tensor | None) -> int:
+        if tensor not in numbers:
+            numbers[tensor] = len(graph.tensors)
+            graph.tensors.append(_described(schema, model, tensor))
+        return numbers[tensor]
+
+    for operator in operators:
+        written = schema.OperatorT(opcodeIndex=len(model.operatorCodes))
+        for part in ("inputs", "outputs", "intermediates"):
+            setattr(written, part, [number(t) for t in getattr(operator, part)])
+        custom = not operator.name.isupper()
+        kind = getattr(schema.BuiltinOperator, "CUSTOM" if custom else operator.name)
+        code = schema.OperatorCodeT(
+            deprecatedBuiltinCode=min(kind, 127),
+            builtinCode=kind,
+            version=operator.version,
+        )
+        if custom:
+            code.customCode = operator.name
+            written.customOptions = list(flexbuffers.Dumps(dict(operator.fields)))
+        elif operator.options:
+            written.builtinOptionsType = getattr(
+                schema.BuiltinOptions, operator.options
+            )
+            written.builtinOptions = getattr(schema, f"{operator.options}T")(
+                **operator.fields
+            )
+        model.operatorCodes.append(code)
+        graph.operators.append(written)
+    graph.inputs = [number(x) for x in model_inputs(operators)]
+    graph.outputs = [number(y) for y in operators[-1].outputs]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _described(schema: Any, model: Any, tensor: Any) -> Any:
+    array = np.asarray(tensor.array)
+    kind = "INT4" if tensor.bits == 4 else array.dtype.name.upper()
+    described = schema.TensorT(
+        shape=list(array.shape),
+        type=getattr(schema.TensorType, kind),
+        name="t",
+        isVariable=tensor.variable,
+    )
+    if tensor.scale is not None:
+        scales = np.atleast_1d(tensor.scale).astype("f4")
+        described.quantization = schema.QuantizationParametersT(
+            scale=scales.tolist(),
+            zeroPoint=np.broadcast_to(tensor.zero_point, scales.shape).tolist(),
+            quantizedDimension=tensor.axis or 0,
+        )
+    if tensor.constant:
+        data = np.frombuffer(array.tobytes(), "u1")
+        if tensor.bits == 4:
+            low, high = (np.pad(data, (0, data.size % 2)) & 15).reshape(-1, 2).T
+            data = low | high << 4
+        described.buffer = len(model.buffers)
+        model.buffers.append(schema.BufferT(data=data))
+    return described

@@ -1,0 +1,3 @@
+"""Post-processing of object detection."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Unary, binary, comparison and logical operators."""
+
+__all__: list[str] = []

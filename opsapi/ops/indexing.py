@@ -1,0 +1,3 @@
+"""Slicing, gathering and scattering."""
+
+__all__: list[str] = []

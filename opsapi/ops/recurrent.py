@@ -1,0 +1,3 @@
+"""LSTMs."""
+
+__all__: list[str] = []

@@ -1,0 +1,7 @@
+"""Activation functions."""
+
+from opsapi.quant.profiles.family import family
+
+__all__: list[str] = []
+
+family("prelu", "Prelu", {})

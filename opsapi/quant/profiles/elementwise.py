@@ -1,0 +1,3 @@
+"""Unary, binary and comparison operators."""
+
+__all__: list[str] = []

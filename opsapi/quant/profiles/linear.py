@@ -1,0 +1,3 @@
+"""Convolutions and matrix products."""
+
+__all__: list[str] = []

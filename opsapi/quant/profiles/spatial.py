@@ -1,0 +1,3 @@
+"""Pooling and resizing."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Descriptors: convolutions."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Descriptors: post-processing of object detection."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Descriptors: unary, binary, comparison and logical operators."""
+
+__all__: list[str] = []

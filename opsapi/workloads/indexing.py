@@ -1,0 +1,3 @@
+"""Descriptors: slicing, gathering and scattering."""
+
+__all__: list[str] = []

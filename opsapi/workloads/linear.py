@@ -1,0 +1,3 @@
+"""Descriptors: matrix products."""
+
+__all__: list[str] = []

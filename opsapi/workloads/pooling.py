@@ -1,0 +1,3 @@
+"""Descriptors: pooling."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Descriptors: lstms."""
+
+__all__: list[str] = []

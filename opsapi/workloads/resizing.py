@@ -1,0 +1,3 @@
+"""Descriptors: resizing."""
+
+__all__: list[str] = []
