@@ -9,9 +9,7 @@ import pkgutil
 import re
 import statistics
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -63,6 +61,4 @@ def run(threads: int, only: str) -> None:
         )
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        print(
-            f"\n{len(ratios)} lines: geometric mean {mean:.2f}, least {min(ratios):.2f}."
-        )
+        print(f"\n{len(ratios)}: geometric mean {mean:.2f}, least {min(ratios):.2f}.")

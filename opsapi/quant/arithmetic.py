@@ -57,8 +57,8 @@ class Arithmetic:
         return Arithmetic(self.name, {**self.rules, **self.layers[layer]})
 
     def rule(self, family: str, inputs: Infos, outputs: Infos, /) -> Rule:
-        """Return a family's rule for these tensors. With none quantized, a float one."""
-        if not any(info.quantized for info in (*inputs, *outputs)):
+        """Return a family's rule for these tensors. If none is quantized: float."""
+        if not any(info and info.quantized for info in (*inputs, *outputs)):
             return ViaFloat()
         return self.rules[family].on(inputs, outputs)
 

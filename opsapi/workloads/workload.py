@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from opsapi.backends import Choice, chosen_backends
@@ -21,7 +22,7 @@ from opsapi.workloads.execution import Executable
 __all__ = ["Support", "Workload", "supports"]
 
 Operand: TypeAlias = TensorInfo | Constant
-Operands: TypeAlias = Sequence[Operand] | Mapping[str, Operand]
+Operands: TypeAlias = Sequence[Operand | None] | Mapping[str, Operand | None]
 
 
 class Workload(Executable):
@@ -70,12 +71,14 @@ class Workload(Executable):
         name = type(descriptor).__name__ if name is None else str(name)
         with blaming(descriptor):
             operands = _in_order(descriptor, inputs)
-            infos = [x.info if isinstance(x, Constant) else x for x in operands]
+            infos: list[Any] = [
+                x.info if isinstance(x, Constant) else x for x in operands
+            ]
             outputs = _checked_outputs(descriptor, outputs, descriptor.infer(*infos))
             function = descriptor.bind(infos, outputs, profile.in_layer(name))
         super().__init__(
             function,
-            operands,
+            [x for x in operands if x is not None],
             outputs,
             name=name,
             backend=backend,
@@ -121,23 +124,27 @@ def supports(
     return Support()
 
 
-def _in_order(descriptor: Descriptor, inputs: Any) -> tuple[Operand, ...]:
+def _in_order(descriptor: Descriptor, inputs: Any) -> list[Any]:
+    """List the operands, with None for an optional one that a later one follows."""
     signature = inspect.signature(descriptor.infer)
     try:
-        if isinstance(inputs, Mapping):
-            operands = signature.bind(**inputs).args
-        else:
-            operands = signature.bind(*inputs).args
+        named = isinstance(inputs, Mapping)
+        bound = signature.bind(**inputs) if named else signature.bind(*inputs)
     except TypeError as error:
         names = ", ".join(signature.parameters)
         raise ArgumentError(
             f"inputs must be a list or dict of {names}; {error}"
         ) from None
-    for x in operands:
-        if not isinstance(x, TensorInfo | Constant):
+    bound.apply_defaults()
+    optional = [p.default is None for p in signature.parameters.values()]
+    for x, may_lack in zip_longest(bound.args, optional[: len(bound.args)]):
+        if not (isinstance(x, TensorInfo | Constant) or (x is None and may_lack)):
             raise ArgumentError(
                 f"each input must be a TensorInfo or a Constant, not {type(x).__name__}"
             )
+    operands = list(bound.args)
+    while operands and operands[-1] is None:
+        operands.pop()
     return operands
 
 
