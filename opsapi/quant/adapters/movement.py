@@ -1,15 +1,52 @@
-"""The adapter for operators that only select among their inputs' values."""
+"""The adapters for operators that only select among their inputs' values."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from opsapi.quant.adapters.common import Function, Operator, check_scale
+import numpy as np
+
+from opsapi.arrays import (
+    BOOL,
+    FLOAT64,
+    Array,
+    Resident,
+    astype,
+    filled,
+    is_float,
+    limits,
+    namespace,
+    quietly,
+)
+from opsapi.errors import ArgumentError
+from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
 from opsapi.quant.adapters.floats import via_float
-from opsapi.quant.rules import Rule
-from opsapi.quant.tensors import Infos
+from opsapi.quant.profiles.movement import ScaleAndBias
+from opsapi.quant.rules import Map, Rescale, Rule, ViaFloat
+from opsapi.quant.tensors import Infos, TensorInfo
 
-__all__ = ["moving"]
+__all__ = ["code_of", "joining", "moving", "requantizer"]
+
+
+def requantizer(x: TensorInfo, output: TensorInfo, rule: Rule) -> Map:
+    """Return the map between the codes of two tensors of one shape.
+
+    ``rule`` is any `Rescale`. Codes that mean the same in both are left alone.
+    """
+    check_scale(x, output)
+    if _coded_alike(x, output):
+        return lambda codes: codes
+    source, target = x.coding(), output.coding()
+    if isinstance(rule, ScaleAndBias):
+        return rule.recoder(source, target)
+    if isinstance(rule, ViaFloat) or is_float(x.dtype) or is_float(output.dtype):
+        convert = via_float(lambda real: real, [x], [output], _in_floats(rule))
+        return lambda codes: convert(codes)[0]
+    encode = expect(rule, Rescale).encoder([source.scale], target)  # type: ignore[type-abstract]
+    return lambda codes: encode(source.centered(codes))
 
 
 def moving(
@@ -19,22 +56,99 @@ def moving(
     rule: Rule,
     *,
     axis: int | None = None,
+    moved: Infos | None = None,
     pads: bool = False,
+    fill: float = 0,
 ) -> Function:
-    """Run the operator on the codes.
+    """Run the operator on the codes of its first input; any others are indices.
 
-    ``axis`` is where it leaves a per-axis input's quantized axis; None says that it
-    mixes codes of different scales. One that ``pads`` gets the code of zero as
-    ``fill``. The result is requantized if the output's parameters differ.
+    It returns one array or a tuple. Each is requantized if its output's parameters
+    differ. ``axis`` is where a per-axis input's quantized axis ends up; None says that
+    codes of different scales get mixed. Where the scales themselves are rearranged,
+    ``moved`` describes the results instead. An operator that ``pads`` takes a
+    ``fill``, and the output holds the code of this real ``fill`` wherever it puts it.
     """
-    (x,), (output,) = inputs, outputs
-    check_scale(x, output)
-    mixes_scales = x.axis is not None and axis is None
-    if mixes_scales or (pads and isinstance(x.zero_point, tuple)):
-        return via_float(operator, inputs, outputs, rule)
-    options = {"fill": x.zero_point} if pads else {}
-    moved = replace(x, shape=output.shape, axis=axis, name=output.name)
-    if moved == output:
-        return lambda codes: (operator(codes, **options),)
-    requantize = via_float(lambda real: real, [moved], outputs, rule)
-    return lambda codes: requantize(operator(codes, **options))
+    x = inputs[0]
+    if moved is None:
+        mixed = x.axis is not None and axis is None
+        moved = [
+            TensorInfo(y.shape, x.dtype)
+            if mixed
+            else replace(x, shape=y.shape, axis=axis)
+            for y in outputs
+        ]
+    for output in outputs:
+        check_scale(x, output)
+    if x.quantized and not all(y.quantized for y in moved):
+        options = {"fill": fill} if pads else {}
+        return _mixing(partial(operator, **options), x, outputs, rule)
+    if pads:
+        return _padding(operator, moved[0], outputs[0], rule, fill)
+    maps = [requantizer(*pair, rule) for pair in zip(moved, outputs, strict=True)]
+    return lambda *arrays: _each(maps, operator(*arrays))
+
+
+def joining(operator: Operator, inputs: Infos, parts: Infos, rule: Rule) -> Function:
+    """Requantize each input to its part of the one output, and then run the operator.
+
+    ``parts`` have the inputs' shapes, and the output's quantization.
+    """
+    maps = [requantizer(*pair, rule) for pair in zip(inputs, parts, strict=True)]
+    return lambda *arrays: (operator(*_each(maps, arrays)),)
+
+
+@quietly
+def code_of(value: float, info: TensorInfo) -> Array:
+    """Encode a number on the host: as a scalar, or to broadcast along an axis."""
+    if info.quantized or is_float(info.dtype):
+        real = FLOAT64 if info.dtype.itemsize >= 4 else np.float32
+        return np.asarray(info.coding().encode(np.asarray(value, real)))
+    low, high = limits(info.dtype)
+    if not (low <= value <= high and value == int(value)):
+        raise ArgumentError(
+            f"{info.dtype} with no scale cannot hold {value}; give a whole number from "
+            f"{int(low)} to {int(high)}"
+        )
+    return np.asarray(int(value), info.dtype)
+
+
+def _coded_alike(a: TensorInfo, b: TensorInfo) -> bool:
+    one, other = a.coding(), b.coding()
+    same = (one.scale == other.scale) & (one.zero_point == other.zero_point)
+    return a.dtype == b.dtype and bool(np.all(same))
+
+
+def _in_floats(rule: Rule) -> ViaFloat:
+    return rule if isinstance(rule, ViaFloat) else ViaFloat()
+
+
+def _each(maps: Sequence[Callable[..., Array]], arrays: Any) -> tuple[Array, ...]:
+    arrays = arrays if isinstance(arrays, tuple) else (arrays,)
+    return tuple(f(x) for f, x in zip(maps, arrays, strict=True))
+
+
+def _mixing(operator: Operator, x: TensorInfo, outputs: Infos, rule: Rule) -> Function:
+    """Move real values, since no one ratio of scales holds along an output's axis."""
+    decode, ties = x.coding().decode, _in_floats(rule).ties
+    maps = [partial(y.coding().encode, ties=ties) for y in outputs]
+    return lambda codes, *indices: _each(maps, operator(decode(codes), *indices))
+
+
+def _padding(
+    operator: Operator, moved: TensorInfo, output: TensorInfo, rule: Rule, fill: float
+) -> Function:
+    requantize = requantizer(moved, output, rule)
+    before, after = np.unique(code_of(fill, moved)), code_of(fill, output)
+    if before.size == 1 and (fill == 0 or _coded_alike(moved, output)):
+        padded = partial(operator, fill=before.item())
+        return lambda *arrays: (requantize(padded(*arrays)),)
+    # No one code of the input stands for the fill, so it goes in afterwards.
+    border = Resident(after)
+
+    def run(codes: Array, *indices: Array) -> tuple[Array]:
+        xp, true = namespace(codes), astype(filled((), 1, like=codes), BOOL)
+        inside = operator(xp.broadcast_to(true, codes.shape), *indices, fill=False)
+        y = requantize(operator(codes, *indices, fill=0))
+        return (xp.where(inside, y, border.beside(y)),)
+
+    return run
