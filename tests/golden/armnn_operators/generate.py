@@ -74,7 +74,7 @@ def by_multiplier(weights, case):
 
 
 def drawn(layer, seed=0, size=1):
-    """Draw a round of a layer's cases. ``size`` multiplies their batches or channels."""
+    """Draw a round of a layer's cases. ``size`` multiplies their batches."""
     rng = np.random.default_rng([seed, zlib.crc32(layer.encode())])
     return DRAWS[layer](rng, layer, size)
 
