@@ -219,6 +219,29 @@ class Program:
         x = self.xp.astype(self.whole(x), self.xp.int32)
         return self.xp.cumulative_sum(x, axis=self.axis(x))
 
+    def step_loop(self, x):
+        x, other = self.xp.astype(self.whole(x), self.xp.int32), self.pick(self.values)
+        outer = self.xp.max(self.xp.astype(other != 0, self.xp.int32))
+
+        def step(state, slices):
+            (a, b), (row,) = state, slices
+            return (b + row, self.xp.flip(a) - self.xp.max(row) + outer), (
+                a ^ row,
+                outer,
+            )
+
+        state, stacked = arrays.scan(step, (x[0, ...], x[-1, ...]), (x,))
+        return self.pick([*state, *stacked])
+
+    def step_scatter(self, x):
+        x = self.number(x)
+        matrix = self.xp.reshape(x, (x.shape[0], -1))
+        rows = (
+            self.xp.astype(self.whole(matrix[:, 0]), self.xp.int32) % (len(x) + 2) - 1
+        )
+        combine = self.pick(["update", "add", "sub", "mul", "max", "min"])
+        return arrays.scatter(matrix, rows, self.xp.flip(matrix), combine=combine)
+
     def step_matmul(self, x):
         x = self.whole(
             self.xp.astype(x, self.xp.float32) if x.dtype == "float16" else x

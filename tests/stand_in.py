@@ -151,12 +151,13 @@ class StandInRunner(Runner):
         results = [on_card(b"\xa5" * spec.nbytes) for spec in program.outputs]
         slots = [on_card(x.tobytes()) for x in inputs] + results
         slots += [on_card(b"\xa5" * program.scratch_bytes), on_card(program.constants)]
-        for symbol, threads, _, operands in program.launches:
+        for position, step in program.calls():
+            symbol, threads, _, operands, _ = program.launches[position]
             assert threads % BLOCK == 0
             pointers = [ctypes.c_void_p(slots[k].ctypes.data + n) for k, n in operands]
             launch = ctypes.CFUNCTYPE(None)(self._library.address(f"launch.{symbol}"))
             with self._lock:
-                launch(threads, *pointers)
+                launch(threads, *pointers, ctypes.c_int64(step))
         pairs = zip(results, program.outputs, strict=True)
         return tuple(raw.view(spec.dtype).reshape(spec.shape) for raw, spec in pairs)
 

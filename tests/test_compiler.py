@@ -8,7 +8,16 @@ import pytest
 from helpers import assert_same_bits, python
 from stand_in import PTXAS, StandInBackend, assemble
 
-from opsapi import Constant, TensorInfo, Workload, arrays, jit, ops, workloads
+from opsapi import (
+    Constant,
+    TensorInfo,
+    TraceError,
+    Workload,
+    arrays,
+    jit,
+    ops,
+    workloads,
+)
 from opsapi.arrays import FLOAT32, INT32, Spec, namespace
 from opsapi.backends import get_backend
 from opsapi.compiler import compile_function
@@ -221,3 +230,36 @@ def test_gpu_threads_that_take_several_vectors(backend, seed, monkeypatch):
         return ops.space_to_batch_nd(x, **options) if seed % 2 else scaled[seed % 4 :]
 
     assert_same_bits(jit(function, backend=backend)(x), function(x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(2, 67, 130), (3, 131, 17), (1, 20, 64)])
+def test_transposing_in_blocks(compiler, dtype, shape):
+    x = RNG.integers(-99, 99, shape).astype(dtype)
+    assert_same_bits(jit(lambda x: x.mT + 1, backend=compiler)(x), x.mT + 1)
+
+
+def test_a_scan_keeps_its_body(compiler):
+    def running_totals(x):
+        def step(state, slices):
+            return [state[0] + slices[0]], [state[0]]
+
+        return arrays.scan(step, [x[0]], [x])
+
+    x = RNG.integers(-99, 99, (301, 70), "int32")
+    fused = jit(running_totals, backend=compiler)
+    assert int(fused.explain(x).split()[0]) <= 4
+    ((last,), (before,)), totals = fused(x), x[0] + x.cumsum(0, "int32")
+    assert_same_bits(last, totals[-1])
+    assert_same_bits(before, totals - x)
+
+
+def test_scans_do_not_nest():
+    def outer(x):
+        def inner(state, _):
+            return arrays.scan(lambda s, _: ([s[0] + state[0]], []), state, length=2)
+
+        return arrays.scan(inner, [x], length=2)
+
+    with pytest.raises(TraceError, match="inside another"):
+        jit(outer)(np.ones(3))

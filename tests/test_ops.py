@@ -153,3 +153,8 @@ def test_other_mistakes():
         opsapi.ArgumentTypeError, match="dequantizes int8 but got uint8"
     ):
         TensorInfo((1,), "int8", scale=1).dequantize(np.ones(1, "uint8"))
+
+
+def test_int64_saturates_at_its_true_ends():
+    actual = TensorInfo((3,), "int64").quantize(np.array([np.inf, -1e30, 2.0**40]))
+    assert actual.tolist() == [2**63 - 1, -(2**63), 2**40]

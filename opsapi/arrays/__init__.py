@@ -47,13 +47,13 @@ from opsapi.arrays.places import (
 from opsapi.arrays.primitives import (
     clamp,
     divide,
-    dot,
     extreme,
     pad,
     sqrt,
     total,
     windows,
 )
+from opsapi.arrays.products import dot
 from opsapi.arrays.rounding import Ties, nearest, to_integer
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from opsapi.arrays.dtypes import INT32, INT64
+from opsapi.arrays.dtypes import INT32, INT64, working_type
 from opsapi.arrays.libraries import Array, astype, library, namespace
 from opsapi.arrays.places import HOST, move, place_of
 from opsapi.arrays.primitives import Primitive
@@ -32,6 +32,11 @@ def lookup(table: Array, picks: Array, /) -> Array:
     return xp.reshape(xp.take(table, flat, axis=0), tuple(picks.shape))
 
 
+@lookup.on("numpy")
+def _lookup_without_checks(table: Array, picks: Array, /) -> Array:
+    return np.take(table, picks, mode="clip")
+
+
 @Primitive
 def scatter(x: Array, rows: Array, updates: Array, /, *, combine: Combine) -> Array:
     """Combine ``updates[k]`` into row ``rows[k]`` of a copy of the matrix ``x``.
@@ -48,5 +53,7 @@ def scatter(x: Array, rows: Array, updates: Array, /, *, combine: Combine) -> Ar
     if combine == "update":
         result[picks[inside]] = values[inside]
     else:
-        _UFUNCS[combine].at(result, picks[inside], values[inside])
+        wide = astype(result, working_type(result.dtype))
+        _UFUNCS[combine].at(wide, picks[inside], astype(values[inside], wide.dtype))
+        result = astype(wide, result.dtype)
     return move(result, place_of(x))

@@ -16,8 +16,6 @@ from opsapi.arrays.dtypes import (
     DType,
     dtype_of,
     is_float,
-    is_integer,
-    limits,
 )
 from opsapi.arrays.libraries import (
     Array,
@@ -27,7 +25,6 @@ from opsapi.arrays.libraries import (
     library,
     namespace,
     native_dtype,
-    widest_float,
 )
 
 P = ParamSpec("P")
@@ -174,44 +171,3 @@ def windows(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
 def _windows_as_a_view(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
     view = namespace(x).lib.stride_tricks.sliding_window_view(x, size, axis)
     return view[(*(slice(None),) * (axis % x.ndim), slice(None, None, step))]
-
-
-@Primitive
-def dot(a: Array, b: Array, /, *, axes: tuple[int, ...], dtype: DType) -> Array:
-    """Sum the broadcast product of ``a`` and ``b`` over ``axes``, in ``dtype``.
-
-    The operands have equal ranks, and equal lengths along ``axes``, which the
-    result drops. They are widened first, so integer products do not wrap.
-    """
-    xp = namespace(a, b)
-    summed = sorted(axis % a.ndim for axis in axes)
-    depth = math.prod(a.shape[axis] for axis in summed)
-    through = dtype if is_float(dtype) else widest_float(a)
-    if is_integer(dtype) and not _exact_in(through, depth, dtype_of(a), dtype_of(b)):
-        products = astype(a, dtype) * astype(b, dtype)
-        return xp.squeeze(total(products, axes=axes, dtype=dtype), axis=tuple(summed))
-
-    # A stack of matrix products: sort the other axes by the operands that have them.
-    kept = [axis for axis in range(a.ndim) if axis not in summed]
-    stack = [axis for axis in kept if a.shape[axis] == b.shape[axis]]
-    rows = [axis for axis in kept if axis not in stack and b.shape[axis] == 1]
-    columns = [axis for axis in kept if axis not in stack + rows]
-    left = _regrouped(astype(a, through), stack, rows + columns, summed)
-    right = _regrouped(astype(b, through), stack, summed, rows + columns)
-    order = stack + rows + columns
-    sizes = [(b if axis in columns else a).shape[axis] for axis in order]
-    result = xp.reshape(left @ right, tuple(sizes))
-    return astype(xp.permute_dims(result, tuple(map(order.index, kept))), dtype)
-
-
-def _exact_in(real: DType, depth: int, a: DType, b: DType) -> bool:
-    """Tell whether a float type holds every partial sum of an integer dot product."""
-    largest = math.prod(max(map(abs, limits(dtype))) for dtype in (a, b))
-    return depth * largest <= 2 ** (53 if real == FLOAT64 else 24)
-
-
-def _regrouped(x: Array, *groups: list[int]) -> Array:
-    xp = namespace(x)
-    sizes = tuple(math.prod(x.shape[axis] for axis in group) for group in groups)
-    order = tuple(axis for group in groups for axis in group)
-    return xp.reshape(xp.permute_dims(x, order), sizes)

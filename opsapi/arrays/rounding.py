@@ -29,7 +29,8 @@ def nearest(x: Array, /, *, ties: Ties) -> Array:
 def to_integer(x: Array, offset: Array, /, *, dtype: DType, ties: Ties) -> Array:
     """Compute ``nearest(x) + offset``, saturated to ``dtype``. NaN counts as zero.
 
-    ``offset`` is int32. For a 32-bit ``dtype`` it is int64, or an int32 zero.
+    ``offset`` is int32. For a 32-bit ``dtype`` it is int64, or an int32 zero, and for
+    a 64-bit one it is zero.
     """
     xp, (low, high) = namespace(x, offset), limits(dtype)
     x = xp.where(xp.isnan(x), filled((), 0, like=x), x)
@@ -38,9 +39,9 @@ def to_integer(x: Array, offset: Array, /, *, dtype: DType, ties: Ties) -> Array
         whole = nearest(clamp(x, low - shift, high - shift), ties=ties)
         return astype(astype(whole, INT32) + offset, dtype)
     # float32 cannot hold the ends of int32, so this saturates among integers.
-    if dtype_of(offset) == INT64:
+    if dtype.itemsize == 4 and dtype_of(offset) == INT64:
         whole = astype(nearest(clamp(x, -(2.0**33), 2.0**33), ties=ties), INT64)
         return astype(clamp(whole + offset, low, high), dtype)
     x, last = nearest(x, ties=ties), float(np.nextafter(dtype_of(x).type(high + 1), 0))
-    whole = astype(clamp(x, float(low), last), INT32)
+    whole = astype(clamp(x, float(low), last), dtype)
     return xp.where(x > last, filled((), high, like=whole), whole)

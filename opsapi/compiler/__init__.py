@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from opsapi.arrays import Array, Spec
 from opsapi.compiler import cache
@@ -10,7 +13,7 @@ from opsapi.compiler.graph import Graph
 from opsapi.compiler.program import Launch, Program, Target
 from opsapi.compiler.schedule import arena
 from opsapi.compiler.schedule.fusion import fuse
-from opsapi.compiler.schedule.ir import Buffer
+from opsapi.compiler.schedule.ir import Buffer, Kernel
 from opsapi.compiler.schedule.listing import listing
 from opsapi.compiler.schedule.lowering import lower
 from opsapi.compiler.simplify import simplify
@@ -33,13 +36,29 @@ def compile_function(
     return program
 
 
-def compile_graph(graph: Graph, target: Target) -> Program:
-    stages = lower(simplify(graph, target), target.recompute)
-    kernels = [k for group in fuse(stages, target.fuses) for k in target.kernels(group)]
-    operands = [
-        [b for b in kernel.buffers() if b.space != "local"] for kernel in kernels
+def _scheduled(graph: Graph, target: Target) -> list[list[Kernel]]:
+    """Return the kernels in order: each on its own, or together if they form a loop."""
+    blocks = lower(simplify(graph, target), target.recompute)
+    touched = [
+        {a.buffer for s in b.stages for a in (s.target, *s.loads)} for b in blocks
     ]
-    plan = arena.plan(operands)
+    public = {buffer for buffer, n in Counter(chain(*touched)).items() if n > 1}
+    runs = []
+    for step, stages in blocks:
+        groups = fuse(stages, target.fuses, public)
+        kernels = [replace(k, step=step) for g in groups for k in target.kernels(g)]
+        runs += [kernels] if step else [[kernel] for kernel in kernels]
+    return runs
+
+
+def _operands(kernel: Kernel) -> list[Buffer]:
+    return [buffer for buffer in kernel.buffers() if buffer.space != "local"]
+
+
+def compile_graph(graph: Graph, target: Target) -> Program:
+    runs = _scheduled(graph, target)
+    kernels = list(chain(*runs))
+    plan = arena.plan([list(chain(*map(_operands, run))) for run in runs])
     arguments = len(graph.inputs) + len(graph.outputs)
 
     def location(buffer: Buffer) -> tuple[int, int]:
@@ -49,18 +68,22 @@ def compile_graph(graph: Graph, target: Target) -> Program:
 
     symbols: dict[str, str] = {}  # Buffers arrive by pointer, so equal kernels are one.
     declarations: set[str] = set()
-    launches = []
-    for kernel, buffers in zip(kernels, operands, strict=True):
+
+    def launch(kernel: Kernel) -> Launch:
+        buffers = _operands(kernel)
         text, declared = target.function(kernel, buffers)
-        declarations |= declared
+        declarations.update(declared)
         symbol = symbols.setdefault(text, f"kernel{len(symbols)}")
         places = list(map(location, buffers))
-        launches.append(Launch(symbol, kernel.task.extent, kernel.cost, places))
+        loop = (kernel.step.name, kernel.step.extent) if kernel.step else None
+        return Launch(symbol, kernel.task.extent, kernel.cost, places, loop)
+
+    launches = tuple(map(launch, kernels))
     functions = [text.replace("@kernel", f"@{name}") for text, name in symbols.items()]
     return Program(
         inputs=tuple(node.spec for node in graph.inputs),
         outputs=tuple(node.spec for node in graph.outputs),
-        launches=tuple(launches),
+        launches=launches,
         scratch_bytes=plan.scratch_bytes,
         listing=listing(kernels, plan.scratch_bytes),
         code=target.machine_code("\n".join([*sorted(declarations), *functions])),

@@ -13,17 +13,22 @@ gather     source, picks the axis of the source along which ``picks`` index
 lookup     table, picks  (the table is a constant vector)
 reduce     source        the `POINTWISE` op that combines, and the axes, kept as 1
 dot        a, b          the axes to sum the broadcast product over, kept as 1
+scatter    source, rows, wanted, updates: the `POINTWISE` op that combines, or None
+scan       starts, next states, results: the step's `Var`, and the number of states
+carried                  the step, and which state: both copies of it, in the body
+scanned    scan          which state's copies, or stacked result, after the loop
 POINTWISE  operands      (they broadcast, and share one type)
 =========  ============  =========================================================
 
-The constructors fold constants, so no other node is empty or has only constant args.
+A view in the body of a scan may also index by its step. The constructors fold
+constants, so no other node is empty.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -32,6 +37,7 @@ import numpy as np
 from opsapi.arrays import BOOL, INT64, DType, Shape, Spec, checks, limits, quietly
 from opsapi.arrays.rounding import TIES, Ties, to_integer
 from opsapi.compiler.index import Index, Var, flatten, unflatten, variables
+from opsapi.errors import TraceError
 
 POINTWISE: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -154,6 +160,25 @@ def position(shape: Shape, index: Index) -> Node:
     return Node("position", shape, INT64, detail=index)
 
 
+def _steps_in(shape: Shape, indices: Sequence[Index]) -> set[Var]:
+    return {var for index in indices for var in index.variables} - set(axes_of(shape))
+
+
+def steps(order: Sequence[Node]) -> dict[Node, Var | None]:
+    """Find the scan, if any, in whose body each node of a postorder is computed."""
+    found: dict[Node, Var | None] = {}
+    for node in order:
+        inside = {found[arg] for arg in node.args} - {None}
+        if node.op == "view":
+            inside |= _steps_in(node.shape, node.detail)
+        elif node.op == "scan" and inside <= {node.detail[0]}:
+            inside = set()
+        if len(inside) > 1:
+            raise TraceError("a scan inside another cannot be compiled")
+        found[node] = inside.pop() if inside else None
+    return found
+
+
 def view(source: Node, shape: Shape, indices: Sequence[Index]) -> Node:
     own = [axis.index for axis in axes_of(shape)]
     if shape == source.shape and list(indices) == own:
@@ -162,7 +187,7 @@ def view(source: Node, shape: Shape, indices: Sequence[Index]) -> Node:
         return full(shape, 0, source.dtype)
     if (value := scalar(source)) is not None:
         return full(shape, value, source.dtype)
-    if source.op == "constant":
+    if source.op == "constant" and not _steps_in(shape, indices):
         grid = dict(zip(axes_of(shape), np.indices(shape, sparse=True), strict=True))
         picks = tuple(index.evaluate(grid) for index in indices)
         return broadcast(constant(source.detail[picks]), shape)
@@ -194,17 +219,17 @@ def reshape(source: Node, shape: Shape) -> Node:
 
 
 def pad(source: Node, shape: Shape, indices: Sequence[Index], fill: Node) -> Node:
-    """Read ``source`` at ``indices``, and the scalar ``fill`` outside of it."""
+    """Read ``source`` at ``indices``, and ``fill``, which broadcasts, outside."""
     ranges = [(*i.bounds, n) for i, n in zip(indices, source.shape, strict=True)]
     if not source.size or 0 in shape or any(hi < 0 or lo >= n for lo, hi, n in ranges):
         return broadcast(fill, shape)
     if all(low >= 0 and high < n for low, high, n in ranges):
         return view(source, shape, indices)
-    if source.op == fill.op == "constant":
+    if source.op == "constant" and scalar(fill) is not None:
         after = [max(high + 1 - n, 0) for _, high, n in ranges]
         before = [max(-low, 0) for low, _, _ in ranges]
         widths = list(zip(before, after, strict=True))
-        padded = constant(np.pad(source.detail, widths, constant_values=fill.detail))
+        padded = constant(np.pad(source.detail, widths, constant_values=scalar(fill)))
         return view(
             padded, shape, [i + n for i, n in zip(indices, before, strict=True)]
         )
@@ -290,4 +315,6 @@ def rebuilt(node: Node, args: tuple[Node, ...]) -> Node:
             return lookup(*args)
         case "reduce":
             return reduce(node.detail[0], args[0], node.detail[1])
-    return dot(args[0], args[1], node.detail)
+        case "dot":
+            return dot(args[0], args[1], node.detail)
+    return replace(node, args=args)

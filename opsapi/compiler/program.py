@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, product
 from typing import Any, NamedTuple, Protocol
 
 from opsapi.arrays import Array, Spec
@@ -23,6 +24,8 @@ class Launch(NamedTuple):
     tasks: int
     cost: int
     operands: Sequence[Sequence[int]]
+    loop: tuple[str, int] | None
+    """The name and the length of the loop that it is in, with its neighbours."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,14 @@ class Program:
     listing: str
     code: bytes
     constants: bytes
+
+    def calls(self) -> Iterator[tuple[int, int]]:
+        """Yield the position of each launch to make, and the step of its loop."""
+        for loop, run in groupby(
+            range(len(self.launches)), lambda k: self.launches[k].loop
+        ):
+            for step, position in product(range(loop[1] if loop else 1), run):
+                yield position, step
 
 
 class Target(Abilities, Protocol):

@@ -21,7 +21,8 @@ class Descriptor(Protocol):
 
     One whose outputs may be of another type than `infer` gives says so with a class
     variable ``converts = True``. Another, ``layers``, names the Arm NN layers that it
-    stands for, where that is not just its own name.
+    stands for, where that is not just its own name. One that must see the values of
+    constant inputs to check them has a method ``check_constants(operands)``.
     """
 
     def infer(self, *inputs: Any, **named: Any) -> tuple[TensorInfo, ...]:

@@ -75,6 +75,8 @@ class Workload(Executable):
                 x.info if isinstance(x, Constant) else x for x in operands
             ]
             outputs = _checked_outputs(descriptor, outputs, descriptor.infer(*infos))
+            if hasattr(descriptor, "check_constants"):
+                descriptor.check_constants(operands)
             function = descriptor.bind(infos, outputs, profile.in_layer(name))
         super().__init__(
             function,

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsapi.compiler.cpu import x86
+from opsapi.compiler.cpu import transposing, x86
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
 from opsapi.compiler.emit.emitter import Emitter, lane_pattern
 from opsapi.compiler.index import Index
-from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel, Stage
+from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
 
 _WIDEST_GAP = 256
 _LEAST_PREFETCHED = 768 << 10
@@ -25,6 +25,7 @@ class CpuEmitter(Emitter):
         super().__init__(Builder("i64"))
         self._unit, self._processor = unit, processor or "generic"
         self._regions: dict[Access, tuple[Value, Index]] = {}
+        self._columns: dict[Access, Value] = {}
         self._streams: set[Buffer] = set()
         self._prefetched: set[tuple[Buffer, Index]] = set()
 
@@ -38,14 +39,14 @@ class CpuEmitter(Emitter):
             )
             base = b.load(b.pointer(slots, "ptr", slot), "ptr", 1, 8)
             self.pointers[buffer] = b.pointer(base, "i8", offset)
-        self.allocate_locals(kernel)
+        self.enter(kernel)
         self._streams = _streams(kernel)
         begin, end = Value("%begin", "i64"), Value("%end", "i64")
         b.loop(begin, end, lambda task, _: self.task(kernel.task, task, kernel.body))
         bits = 8 * self._unit.bytes
         return (
-            f"define void @kernel({slots}, {places}, {begin}, {end}) nounwind "
-            f'"tune-cpu"="{self._processor}" '
+            f"define void @kernel({slots}, {places}, i64 %step, {begin}, {end}) "
+            f'nounwind "tune-cpu"="{self._processor}" '
             f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" {{\n'
             f"{b.body()}\nret void\n}}"
         )
@@ -76,6 +77,14 @@ class CpuEmitter(Emitter):
         """
         for access in accesses:
             self._regions.pop(access, None)
+            self._columns.pop(access, None)
+        for block in transposing.blocks(accesses):
+            buffer, (scalar, pattern) = block[0].buffer, lane_pattern(block[0].offset)
+            starts = (self.address(buffer, scalar + k) for k in pattern.tolist())
+            rows = [self.read(buffer, start, len(block)) for start in starts]
+            self._columns |= zip(
+                block, transposing.transposed(self.b, rows), strict=True
+            )
         for region in _regions(accesses):
             pointer = self._readable(region.buffer, region.start, region.length)
             self._regions |= dict.fromkeys(region.accesses, (pointer, region.start))
@@ -106,6 +115,8 @@ class CpuEmitter(Emitter):
 
     def load(self, access: Access) -> Value:
         """Read a few contiguous windows, and shuffle them into the lanes."""
+        if access in self._columns:
+            return self._columns[access]
         scalar, pattern = lane_pattern(access.offset)
         cover = None if pattern is None else windows(pattern)
         at_once = access in self._regions or not access.varies_by_lane
@@ -124,11 +135,11 @@ class CpuEmitter(Emitter):
         assert result is not None
         return result
 
-    def store(self, store: Stage, value: Value) -> None:
+    def store(self, target: Access, value: Value) -> None:
         if value.lanes > 1:
-            scalar, pattern = lane_pattern(store.target.offset)
-            self._prefetch(store.target.buffer, scalar + int(pattern[0]), write=True)
-        super().store(store, value)
+            scalar, pattern = lane_pattern(target.offset)
+            self._prefetch(target.buffer, scalar + int(pattern[0]), write=True)
+        super().store(target, value)
 
     def _prefetch(self, buffer: Buffer, start: Index, *, write: bool) -> None:
         """Ask for a line of a stream well before it is needed."""

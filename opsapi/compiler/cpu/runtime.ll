@@ -7,8 +7,8 @@
 
 %Wanted = type { ptr, ptr, i64, ptr, i64, i64 }
 ;                class dtype rank shape bytes flags
-%Step = type { ptr, ptr, i64, i64 }
-;              kernel places tasks threads
+%Step = type { ptr, ptr, i64, i64, i64 }
+;              kernel places tasks threads step-of-a-scan
 %Plan = type { i64, i64, ptr, ptr, ptr, ptr }
 ;              inputs outputs wanted constants first-step end-of-steps
 
@@ -178,7 +178,8 @@ alone:
   %kernel = extractvalue %Step %step, 0
   %places = extractvalue %Step %step, 1
   %tasks = extractvalue %Step %step, 2
-  call void %kernel(ptr %slots, ptr %places, i64 0, i64 %tasks)
+  %time = extractvalue %Step %step, 4
+  call void %kernel(ptr %slots, ptr %places, i64 %time, i64 0, i64 %tasks)
   ret void
 publish:
   %done.at = getelementptr %Pool, ptr @pool, i64 0, i32 6
@@ -281,7 +282,8 @@ measure:
 run:
   %kernel = extractvalue %Step %step, 0
   %places = extractvalue %Step %step, 1
-  call void %kernel(ptr %slots, ptr %places, i64 %begin, i64 %end)
+  %time = extractvalue %Step %step, 4
+  call void %kernel(ptr %slots, ptr %places, i64 %time, i64 %begin, i64 %end)
   br label %report
 report:
   atomicrmw add ptr getelementptr (%Pool, ptr @pool, i64 0, i32 6), i64 1 release

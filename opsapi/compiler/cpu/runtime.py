@@ -119,7 +119,7 @@ class LoadedProgram:
             for specs, flags in ((program.inputs, _READABLE), (written, _WRITABLE))
             for s in specs
         ]
-        steps = [
+        kernels = [
             [
                 self._library.address(launch.symbol),
                 tables.address(launch.operands),
@@ -133,6 +133,7 @@ class LoadedProgram:
             ]
             for launch in program.launches
         ]
+        steps = [[*kernels[position], step] for position, step in program.calls()]
         constants, first = (
             tables.of_bytes(program.constants).ctypes.data,
             tables.address(steps),
@@ -143,7 +144,7 @@ class LoadedProgram:
             tables.address(wanted),
             constants,
             first,
-            first + 32 * len(steps),
+            first + 40 * len(steps),
         ]
         return np.array(plan, np.uint64)
 

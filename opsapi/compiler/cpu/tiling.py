@@ -16,13 +16,20 @@ from typing import NamedTuple
 import numpy as np
 
 from opsapi.arrays import BOOL
+from opsapi.compiler.cpu.transposing import BLOCK_BYTES
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.emitter import is_contiguous
 from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
-from opsapi.compiler.schedule import reductions
-from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
+from opsapi.compiler.schedule import reductions, scatters
+from opsapi.compiler.schedule.axes import (
+    boxes,
+    contiguous_axes,
+    distance,
+    main_load,
+    normalized,
+)
 from opsapi.compiler.schedule.fusion import Group
-from opsapi.compiler.schedule.ir import Access, Expr, Kernel, Lane, Stage, Tile, nested
+from opsapi.compiler.schedule.ir import Expr, Kernel, Lane, Stage, Tile, nested
 
 _TASK_WORK = 8192
 _MOST_LOCAL_BYTES = 256 << 10
@@ -50,6 +57,10 @@ def _least_points(group: Group) -> int:
 
 
 def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
+    if group.stages[0].scatters:
+        (stage,) = group.stages
+        update, vector, tile = scatters.in_order(stage, unit.bytes)
+        return [Kernel(Var("task", 1), (nested([update, vector], tile),))]
     if len(group.stages) == 1:
         stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
         return [_alone(stage, unit) for stage in stages]
@@ -125,13 +136,14 @@ def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
     if reductions.runs_along_memory(stage):
         value = stage.value.rewritten(lambda e: _shared_by_lanes(e, unit))
         return stage.axes, Tile((Stage((), stage.target, value),))
+    if transposition := _transposing(stage, unit):
+        return transposition
     costs = dict(_shapes(stage, unit))
     if not costs:
         return stage.axes, Tile((replace(stage, axes=()),))
     shape = min(costs, key=costs.__getitem__)
     first, size = shape.axes[0], math.prod(shape.extents)
-    step = Var(first.name, -(-first.extent // shape.rows))
-    corner = (step.index * shape.rows).at_most(first.extent - shape.rows)
+    step, corner = _steps(first, shape.rows)
     stores = []
     for start in range(0, size, shape.lanes):
         width = min(shape.lanes, power_of_two_up_to(2 * (size - start) - 1))
@@ -146,6 +158,36 @@ def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
         steps = [{loop: Index(offset=k)} for k in range(loop.extent)]
         stores = [store.substitute(step, ()) for step in steps for store in stores]
     return loops, Tile(tuple(stores))
+
+
+def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] | None:
+    """Tile a stage that reads along one axis and writes along another, in blocks."""
+    load, run = main_load(stage.value), contiguous_axes(stage)
+    if not (load and run) or load.guards or load.stride or stage.depth > 1:
+        return None
+    side, last = BLOCK_BYTES // load.buffer.dtype.itemsize, run[-1]
+    lanes = min(_full_lanes(stage.value, unit)[0], power_of_two_up_to(last.extent))
+    along = [a for a in stage.axes if load.offset.stride(a) == 1 and a.extent >= side]
+    if not along or lanes < side or not lanes // 2 < distance(load, last) < math.inf:
+        return None
+    (row, row_start), (column, column_start) = (
+        _steps(along[0], side),
+        _steps(last, lanes),
+    )
+    written = {last: column_start + Lane("lane", lanes).index}
+    stores = (
+        stage.substitute(written | {along[0]: row_start + k}, ()) for k in range(side)
+    )
+    # Go along the short axis first, so that the long one is a stream.
+    inner = (column, row) if along[0].extent < last.extent else (row, column)
+    others = [axis for axis in stage.axes if axis not in (along[0], last)]
+    return [loop for loop in (*others, *inner) if loop.extent > 1], Tile(tuple(stores))
+
+
+def _steps(axis: Var, length: int) -> tuple[Var, Index]:
+    """Return the loop that covers an axis in steps of a length, and their starts."""
+    step = Var(axis.name, -(-axis.extent // length))
+    return step, (step.index * length).at_most(axis.extent - length)
 
 
 def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:
@@ -177,7 +219,9 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
             )
             if not row <= most * lanes or row * axes[0].extent < lanes:
                 continue
-            reading = sum(_reading(load, axes, lanes, unit) for load in stage.loads)
+            reading = sum(
+                _reading(e, axes, lanes, unit) for e in stage.value.parts("load")
+            )
             for vectors in range(1, most + 1):
                 shape = _Shape(axes, min(vectors * lanes // row, axes[0].extent), lanes)
                 if shape.rows * row >= lanes:
@@ -189,17 +233,17 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
                     yield shape, steps * each / (axes[0].extent * row)
 
 
-def _reading(
-    access: Access, axes: tuple[Var, ...], lanes: int, unit: VectorUnit
-) -> float:
+def _reading(load: Expr, axes: tuple[Var, ...], lanes: int, unit: VectorUnit) -> float:
     """Estimate what a vector of this load costs, beyond a plain one."""
+    access = load.detail
     strides = [access.offset.stride(axis) for axis in axes]
-    if None in strides or access.stride:
+    picks = {v for arg in load.args for i in arg.indices() for v in i.variables}
+    if None in strides or picks & set(axes):
         return 6 * lanes
     places = np.unravel_index(np.arange(lanes), [axis.extent for axis in axes])
-    pattern = np.dot(strides, places)  # type: ignore[arg-type]
+    pattern = np.dot(strides, places)
     guarded = 6 * any(guard.value.variables & set(axes) for guard in access.guards)
-    if access.offset.variables <= set(axes[1:]) or not pattern.any():
+    if access.offset.variables | picks <= set(axes[1:]) or not pattern.any():
         return 0  # It is the same for every tile, or for every lane.
     if is_contiguous(pattern):
         return guarded

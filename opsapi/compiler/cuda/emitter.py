@@ -69,7 +69,8 @@ class CudaEmitter(Emitter):
             parameters.append(
                 f"ptr noalias {'readonly ' * (buffer not in written)}%operand{k}"
             )
-        self.allocate_locals(kernel)
+        parameters.append("i64 %step")
+        self.enter(kernel)
         block, thread = (
             b.resize(
                 b.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32", 1),
@@ -108,7 +109,7 @@ class CudaEmitter(Emitter):
             b.binary("icmp eq", skew, 0), constant(0, "i32"), constant(nbytes, "i32")
         )
         words = [
-            b.load(b.pointer(first, "i8", k), "i32", 1, 4)
+            b.load(b.pointer(first, "i8", k), "i32", 1, 4, self.unchanged_since(buffer))
             for k in (*range(0, nbytes, 4), last)
         ]
         bits = b.binary("shl", skew, 3)

@@ -36,14 +36,11 @@ class LoadedProgram:
             self._module.load(program.code)
             self._constants = cupy.asarray(np.frombuffer(program.constants, np.uint8))
             cupy.cuda.get_current_stream().synchronize()  # Any stream may read them.
-            self._launches = [
-                (
-                    self._module.get_function(launch.symbol),
-                    (launch.tasks // BLOCK,),
-                    launch.operands,
-                )
+            self._kernels = [
+                (self._module.get_function(launch.symbol), (launch.tasks // BLOCK,))
                 for launch in program.launches
             ]
+        self._calls = list(program.calls())
 
     def _is_ready(self, x: Any, spec: Spec) -> bool:
         return (
@@ -78,12 +75,13 @@ class LoadedProgram:
             x if x is None else x.data
             for x in (*inputs, *out, scratch, self._constants)
         ]
-        for kernel, grid, operands in self._launches:
-            kernel(
-                grid,
-                (BLOCK,),
-                tuple([slots[k] + n if n else slots[k] for k, n in operands]),
-            )
+        pointers = [
+            [slots[k] + n if n else slots[k] for k, n in launch.operands]
+            for launch in program.launches
+        ]
+        for position, step in self._calls:
+            kernel, grid = self._kernels[position]
+            kernel(grid, (BLOCK,), (*pointers[position], step))
         return out
 
     def _can_write(self, out: tuple[Any, ...], inputs: tuple[Array, ...]) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from opsapi.arrays import INT32
 from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
-from opsapi.compiler.schedule import reductions
+from opsapi.compiler.schedule import reductions, scatters
 from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import (
@@ -51,6 +51,8 @@ def fuses(group: Group) -> bool:
 def kernels(group: Group) -> list[Kernel]:
     stages = [replace(s, value=s.value.rewritten(_in_registers)) for s in group.stages]
     group = Group(group.shared, tuple(stages))
+    if group.stages[0].scatters:
+        return [_in_columns(group.stages[0])]
     if len(group.stages) > 1:
         return [_in_teams(group)]
     stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
@@ -91,6 +93,16 @@ def _full_lanes(value: Expr, stage: Stage | None = None) -> int:
     largest = max((buffer.size for buffer in buffers), default=0)
     sizes = (b.dtype.itemsize for b in buffers if 8 * b.size > largest)
     return VECTOR_BYTES // max(sizes, default=4)
+
+
+def _in_columns(stage: Stage) -> Kernel:
+    """Give each thread one vector of every update of a scatter."""
+    update, vector, tile = scatters.in_order(stage, VECTOR_BYTES)
+    thread = _threads(vector.extent)
+    tile = Tile(tuple(s.substitute({vector: thread.index}, ()) for s in tile.stores))
+    return Kernel(
+        thread, (When(Guard(thread.index, vector.extent), (nested([update], tile),)),)
+    )
 
 
 def _in_vectors(stage: Stage) -> Kernel:

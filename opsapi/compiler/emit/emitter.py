@@ -24,7 +24,6 @@ from opsapi.compiler.schedule.ir import (
     Kernel,
     Lane,
     Loop,
-    Stage,
     Statement,
     When,
     lane_of,
@@ -56,8 +55,16 @@ class Emitter:
         self.pointers: dict[Buffer, Value] = {}
         self.variables: dict[Var, Value] = {}
         self._task_depth = 0
+        self._updated: set[Buffer] = set()
 
-    def allocate_locals(self, kernel: Kernel) -> None:
+    def enter(self, kernel: Kernel) -> None:
+        """Make room for the local buffers, and take note of the argument ``%step``."""
+        if kernel.step:
+            step = Value("%step", "i64")
+            self.variables[kernel.step] = self.b.resize(
+                step, self.b.index_type, signed=False
+            )
+        self._updated = {s.target.buffer for s in kernel.stores() if s.scatters}
         for buffer in kernel.buffers():
             if buffer.space == "local":
                 self.pointers[buffer] = self.b.stack(
@@ -79,9 +86,11 @@ class Emitter:
             skip = self.b.binary("xor", self.holds([statement.guard]), 1)
             self.b.unless(skip, lambda: self._statements(statement.body))
         else:
-            values = self._values([store.value for store in statement.stores], {})
-            for store, value in zip(statement.stores, values, strict=True):
-                self.store(store, value)
+            known: dict[Expr, Value] = {}
+            self._values([store.value for store in statement.stores], known)
+            for store in statement.stores:
+                pick = known[store.value.args[0]] if store.scatters else None
+                self.store(self._moved(store.target, pick), known[store.value])
 
     def _loop(
         self,
@@ -162,10 +171,12 @@ class Emitter:
                 )
             case "within":
                 return self.holds([e.detail])
-            case "load" if args:
+            case "load" if args and args[0].lanes > 1:
                 return self._loaded(e, self.gather(e.detail, self._picks(args[0])))
             case "load":
-                return self._loaded(e, self.load(e.detail))
+                return self._loaded(e, self.load(self._moved(e.detail, *args)))
+            case "scatter":
+                return args[1]
             case "lookup":
                 return self._loaded(e, self.lookup(e, args[0]))
             case "fold":
@@ -244,9 +255,14 @@ class Emitter:
     def read(
         self, buffer: Buffer, pointer: Value, lanes: int = 1, align: int = 0
     ) -> Value:
-        depth = self._task_depth if buffer.space == "local" else 0
-        align = align or buffer.dtype.itemsize
+        align, depth = align or buffer.dtype.itemsize, self.unchanged_since(buffer)
         return self.b.load(pointer, stored_element(buffer.dtype), lanes, align, depth)
+
+    def unchanged_since(self, buffer: Buffer) -> int:
+        """Return the outermost scope in which a buffer may be read for this one."""
+        if buffer in self._updated:
+            return self.b.depth
+        return self._task_depth if buffer.space == "local" else 0
 
     def load(self, access: Access) -> Value:
         """Load a scalar or a contiguous vector at once, and anything else by lanes."""
@@ -285,15 +301,23 @@ class Emitter:
     def lookup(self, e: Expr, picks: Value) -> Value:
         return self.gather(Access(e.detail, (Index(),), stride=1), self._picks(picks))
 
+    def _moved(self, access: Access, pick: Value | None = None) -> Access:
+        """Make a pick that all lanes share one more variable of the access."""
+        if pick is None:
+            return access
+        var = Var(f"pick{pick.text}", -(-access.buffer.size // access.stride))
+        self.variables[var] = self._picks(pick)
+        return Access(access.buffer, (access.offset + var.index * access.stride,))
+
     def _picks(self, picks: Value) -> Value:
         return self.b.resize(picks, self.b.index_type, signed=False)
 
     def _loaded(self, e: Expr, stored: Value) -> Value:
         return self.b.binary("icmp ne", stored, 0) if e.dtype == BOOL else stored
 
-    def store(self, store: Stage, value: Value) -> None:
-        buffer = store.target.buffer
-        scalar, pattern = lane_pattern(store.target.offset)
+    def store(self, target: Access, value: Value) -> None:
+        buffer = target.buffer
+        scalar, pattern = lane_pattern(target.offset)
         assert is_contiguous(pattern), "a tile writes one run of memory"
         start = scalar + int(pattern[0])
         value = self.b.convert("zext", value, stored_element(buffer.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opsapi.compiler.index import Index, Var
@@ -73,8 +73,13 @@ class Group:
         ]
 
 
-def fuse(stages: Sequence[Stage], pays: Callable[[Group], bool]) -> list[Group]:
-    """Draw producers into their consumers' loops, wherever the target says it pays."""
+def fuse(
+    stages: Sequence[Stage], pays: Callable[[Group], bool], public: Container[Buffer]
+) -> list[Group]:
+    """Draw producers into their consumers' loops, wherever the target says it pays.
+
+    ``public`` buffers are also used by stages that are not among these.
+    """
     readers, writers = defaultdict(set), defaultdict(list)
     for number, stage in enumerate(stages):
         writers[stage.target.buffer].append(number)
@@ -86,10 +91,15 @@ def fuse(stages: Sequence[Stage], pays: Callable[[Group], bool]) -> list[Group]:
         if last in taken:
             continue
         group, members = Group(stages[last].axes, (stages[last],)), {last}
-        for number in reversed(range(last)):
+        for number in reversed(range(0 if stages[last].scatters else last)):
             buffer = stages[number].target.buffer
             private = buffer.space == "scratch" and readers[buffer] <= members
-            if private and readers[buffer] and len(writers[buffer]) == 1:
+            if (
+                private
+                and buffer not in public
+                and readers[buffer]
+                and len(writers[buffer]) == 1
+            ):
                 larger = _joined(stages[number], group)
                 if larger and len(members) < _MOST_STAGES and pays(larger):
                     group, members = larger, members | {number}

@@ -12,6 +12,7 @@ load       [pick]  an `Access`; a pick moves it by that many of its ``stride``
 lookup     pick    the `Buffer` of a table
 reduce     term    the op that combines, and the variables that it loops over
 fold       vector  the op that combines its lanes, and the threads that share them
+scatter    pick,x  (at the top: the stage's target moves by the pick, and takes x)
 POINTWISE  any     as in the graph
 =========  ======  ==============================================================
 """
@@ -213,6 +214,10 @@ class Stage:
         return self.size * self.depth
 
     @property
+    def scatters(self) -> bool:
+        return self.value.op == "scatter"
+
+    @property
     def loads(self) -> list[Access]:
         return [e.detail for e in self.value.parts("load")]
 
@@ -268,6 +273,8 @@ class Kernel:
     task: Var
     body: tuple[Statement, ...]
     cost: int = 0
+    step: Var | None = None
+    """In the body of a scan, the number of the step, which each launch is told."""
 
     def stores(self) -> list[Stage]:
         def below(statement: Statement) -> list[Stage]:

@@ -42,6 +42,8 @@ def listing(kernels: Sequence[Kernel], scratch_bytes: int) -> str:
         lines.append(
             f"kernel {number}: for {kernel.task} in parallel({kernel.task.extent})"
         )
+        if kernel.step:
+            lines[-1] += f", at each {kernel.step} in range({kernel.step.extent})"
         for buffer in kernel.buffers():
             if buffer not in names:
                 given = buffer.space in ("input", "output")

@@ -1,13 +1,15 @@
-"""From a graph to stages: deciding which nodes are stored, and inlining the rest."""
+"""From a graph to stages: one for each node that is stored, with the rest inlined."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import groupby, repeat
 from typing import NamedTuple
 
-from opsapi.arrays import BOOL
+from opsapi.arrays import BOOL, Shape
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
@@ -24,51 +26,47 @@ from opsapi.compiler.schedule.ir import (
     select,
     within,
 )
-
-_FREE = ("input", "constant", "position", "view", "pad", "cast", "bitcast")
-_UNSAFE_ON_PADDING = ("lookup", "quot", "rem")
-"""These rely on their operands' ranges, and padding is read as arbitrary values."""
-_MOST_COPIES = 64
+from opsapi.compiler.schedule.storage import Policy, Use
 
 
-class Use(NamedTuple):
-    """A stage's need for one element of a node, so many ``times`` in all."""
+class Block(NamedTuple):
+    """Stages to run in order: once, or for each value of ``step``."""
 
-    stage: int
-    indices: tuple[Index, ...]
-    times: int
-    guards: tuple[Guard, ...] = ()
-    reducing: bool = False
+    step: Var | None
+    stages: list[Stage]
 
 
 class _Definition(NamedTuple):
+    """A stage to be: its value is ``operands``, put together by ``combine``."""
+
+    owner: Node
+    step: Var | None
     axes: tuple[Var, ...]
     target: Access
-    node: Node
-    use: Use
+    operands: list[tuple[Node, Use]]
+    combine: Callable[..., Expr]
 
 
-def lower(source: Graph, recompute: int) -> list[Stage]:
-    """Return stages, each after those it reads.
-
-    A value that is needed more than once is stored if computing it again would take
-    more than ``recompute`` operations per element.
-    """
-    return _Lowering(source, recompute).stages()
+def lower(source: Graph, recompute: int) -> list[Block]:
+    """Return stages, each after those it reads. ``recompute`` is the `Policy`'s."""
+    return _Lowering(source, recompute).blocks()
 
 
 class _Lowering:
     def __init__(self, source: Graph, recompute: int) -> None:
-        self._source, self._recompute = source, recompute
-        self._order = postorder(source.outputs)
-        self._costs = _costs(self._order)
-        self._gathered = {n.args[0] for n in self._order if n.op == "gather"}
+        self._source, self._order = source, postorder(source.outputs)
+        self._policy = Policy(self._order, recompute)
+        self._steps = graph.steps(self._order)
+        self._scans = {
+            node.detail[0]: node for node in self._order if node.op == "scan"
+        }
         self._buffers: dict[Node, Buffer] = {}
+        self._scanned: dict[tuple[Var, int], Buffer] = {}
         self._definitions: list[_Definition] = []
         self._own: dict[Node, Use] = {}
         self._uses: dict[Node, dict[Use, None]] = defaultdict(dict)
 
-    def stages(self) -> list[Stage]:
+    def blocks(self) -> list[Block]:
         # Going backwards, every use of a node is known by the time it is reached.
         for node in reversed(self._order):
             self._place(node)
@@ -80,14 +78,29 @@ class _Lowering:
             for use in self._computed_uses(node):
                 args = [values[operand] for operand in self._operands(node, use)]
                 values[node, use] = self._computed(node, use, args)
-            if node in self._buffers:
-                for use in self._uses[node]:
-                    values[node, use] = Expr(
-                        "load", node.dtype, (), self._access(node, use)
-                    )
-        definitions = reversed(self._definitions)
+            for use in self._uses[node] if node in self._buffers else ():
+                values[node, use] = Expr(
+                    "load", node.dtype, (), self._access(node, use)
+                )
+
+        # A loop's stages all stand where its scan does, after those that start it.
+        position = {node: number for number, node in enumerate(self._order)}
+        definitions = self._definitions[::-1]
+        definitions.sort(
+            key=lambda d: (
+                position[self._scans[d.step] if d.step else d.owner],
+                bool(d.step),
+            ),
+        )
         return [
-            Stage(axes, to, values[node, use]) for axes, to, node, use in definitions
+            Block(
+                step,
+                [
+                    Stage(d.axes, d.target, d.combine(*map(values.get, d.operands)))
+                    for d in run
+                ],
+            )
+            for step, run in groupby(definitions, lambda d: d.step)
         ]
 
     def _place(self, node: Node) -> None:
@@ -97,55 +110,106 @@ class _Lowering:
             for position, output in enumerate(self._source.outputs)
             if output is node and node.size
         ]
-        is_leaf = node.op in ("input", "constant")
-        for copy in outputs if is_leaf else outputs[1:]:
-            self._uses[node][self._define(node, copy)] = None
+        in_place = (
+            outputs.pop(0) if outputs and node.op not in ("input", "constant") else None
+        )
+        for copy in outputs:
+            self._copy(node, node, copy)
         if node.op == "input":
             self._buffers[node] = Buffer("input", node.shape, node.dtype, node.detail)
         elif node.op == "constant":
-            if graph.scalar(node) is None or node in self._gathered:
-                values = node.detail if node in self._gathered else graph.compact(node)
+            if graph.scalar(node) is None or node in self._policy.gathered:
+                whole = node in self._policy.gathered
+                values = node.detail if whole else graph.compact(node)
                 self._buffers[node] = Buffer(
                     "constant", values.shape, node.dtype, values
                 )
-        elif outputs or self._is_worth_storing(node):
-            buffer = (
-                outputs[0] if outputs else Buffer("scratch", node.shape, node.dtype)
-            )
-            self._buffers[node] = buffer
-            if node.op != "concat":
-                self._own[node] = self._define(node, buffer)
-                return
-            corner = [0] * len(node.shape)
-            for part in node.args:
-                self._uses[part][self._define(part, buffer, corner)] = None
-                corner[node.detail] += part.shape[node.detail]
+        elif node.op == "scan":
+            self._fill_scan(node)
+        elif in_place or self._policy.stores(node, self._steps[node], self._uses[node]):
+            self._fill(node, in_place or Buffer("scratch", node.shape, node.dtype))
 
-    def _define(
-        self, node: Node, buffer: Buffer, corner: list[int] | None = None
+    def _fill(self, node: Node, buffer: Buffer) -> None:
+        match node.op:
+            case "carried":
+                buffer = self._scanned[node.detail]
+            case "scanned":
+                self._scanned[node.args[0].detail[0], node.detail] = buffer
+            case "concat":
+                corner = [0] * len(node.shape)
+                for part in node.args:
+                    self._copy(node, part, buffer, corner=corner)
+                    corner[node.detail] += part.shape[node.detail]
+            case "scatter":
+                self._fill_scatter(node, buffer)
+            case _:
+                self._own[node] = self._copy(node, node, buffer)
+                del self._uses[node][self._own[node]]
+        self._buffers[node] = buffer
+
+    def _fill_scan(self, scan: Node) -> None:
+        step, count = scan.detail
+        starts, made = scan.args[:count], scan.args[count:]
+        for k, start in enumerate(starts):
+            both = Buffer("scratch", (2, *start.shape), start.dtype)
+            self._copy(
+                scan, start, self._scanned.setdefault((step, k), both), first=Index()
+            )
+        for k, node in enumerate(made):
+            if buffer := self._scanned.get((step, k)):
+                first = (step.index + 1) % 2 if k < count else step.index
+                self._copy(scan, node, buffer, first=first, step=step)
+
+    def _fill_scatter(self, node: Node, buffer: Buffer) -> None:
+        source, *others = node.args
+        axes, use = self._begin(others[-1].shape, self._steps[node])
+        target = Access(buffer, (Index(), use.indices[1]), stride=node.shape[1])
+
+        def combine(row: Expr, wanted: Expr, update: Expr) -> Expr:
+            old = Expr("load", node.dtype, (row,), target)
+            new = (
+                Expr(node.detail, node.dtype, (old, update)) if node.detail else update
+            )
+            return Expr("scatter", node.dtype, (row, select(wanted, new, old)))
+
+        self._define(
+            _Definition(node, use.step, axes, target, _broadcast(others, use), combine)
+        )
+        self._copy(node, source, buffer)
+
+    def _copy(
+        self,
+        owner: Node,
+        node: Node,
+        buffer: Buffer,
+        *,
+        corner: Sequence[int] = (),
+        first: Index | None = None,
+        step: Var | None = None,
     ) -> Use:
-        """Add a stage that writes a node into a box of a buffer."""
-        number = len(self._definitions)
-        axes = variables(f"s{number}i", node.shape)
-        use = Use(number, tuple(axis.index for axis in axes), node.size)
-        box = zip(use.indices, corner or [0] * len(axes), strict=True)
-        target = Access(buffer, tuple(index + start for index, start in box))
-        loops = tuple(axis for axis in axes if axis.extent > 1)
-        self._definitions.append(_Definition(loops, target, node, use))
+        """Add a stage that writes a node to a box, or at one index of a first axis."""
+        axes, use = self._begin(node.shape, step or self._steps[owner])
+        box = [
+            i + start
+            for i, start in zip(use.indices, corner or repeat(0), strict=False)
+        ]
+        target = Access(buffer, tuple(box) if first is None else (first, *box))
+        if node.size:
+            self._define(
+                _Definition(owner, use.step, axes, target, [(node, use)], lambda x: x)
+            )
         return use
 
-    def _is_worth_storing(self, node: Node) -> bool:
-        uses, cost = self._uses[node], self._costs[node]
-        if node.op == "concat" or node in self._gathered or len(uses) > _MOST_COPIES:
-            return True
-        if node.op in _UNSAFE_ON_PADDING and any(use.guards for use in uses):
-            return True
-        if node.op in ("view", "pad") or cost <= 1:
-            return False
-        repeats = max(len(uses), sum(use.times for use in uses) / node.size) - 1
-        if cost == math.inf:  # Reductions do not nest, and take no guards.
-            return repeats > 0 or any(use.reducing or use.guards for use in uses)
-        return repeats * cost > self._recompute
+    def _begin(self, shape: Shape, step: Var | None) -> tuple[tuple[Var, ...], Use]:
+        number = len(self._definitions)
+        axes = variables(f"s{number}i", shape)
+        use = Use(number, step, tuple(axis.index for axis in axes), math.prod(shape))
+        return tuple(axis for axis in axes if axis.extent > 1), use
+
+    def _define(self, definition: _Definition) -> None:
+        self._definitions.append(definition)
+        for node, use in definition.operands:
+            self._uses[node][use] = None
 
     def _computed_uses(self, node: Node) -> list[Use]:
         if node in self._buffers:
@@ -159,19 +223,16 @@ class _Lowering:
             if node.op == "view":
                 return [(node.args[0], inner)]
             inner = inner._replace(guards=use.guards + _guards(node, use))
-            return [(node.args[0], inner), (node.args[1], use._replace(indices=()))]
+            return [(node.args[0], inner), *_broadcast(node.args[1:], use)]
         if node.op in ("reduce", "dot"):
             loops = _loops(node)
             indices = (
                 loops[k].index if k in loops else i for k, i in enumerate(use.indices)
             )
             times = use.times * math.prod(var.extent for var in loops.values())
-            use = Use(use.stage, tuple(indices), times, reducing=True)
-        args = node.args[1:] if node.op in ("gather", "lookup") else node.args
-        return [
-            (arg, use._replace(indices=graph.broadcast_indices(use.indices, arg.shape)))
-            for arg in args
-        ]
+            use = Use(use.stage, use.step, tuple(indices), times, reducing=True)
+        picking = node.op in ("gather", "lookup")
+        return _broadcast(node.args[1:] if picking else node.args, use)
 
     def _computed(self, node: Node, use: Use, args: list[Expr]) -> Expr:
         match node.op:
@@ -215,19 +276,11 @@ class _Lowering:
         )
 
 
-def _costs(order: list[Node]) -> dict[Node, float]:
-    """Estimate the operations that an element takes, if it is computed on demand."""
-    costs: dict[Node, float] = {}
-    for node in order:
-        if node.op in ("reduce", "dot", "concat"):
-            costs[node] = 0 if node.op == "concat" else math.inf
-            continue
-        # An arg that is read twice over gets stored, unless it is cheap.
-        inlined = (a for a in set(node.args) if 2 * a.size > node.size or costs[a] <= 1)
-        inner = [costs[arg] for arg in inlined]
-        total = (node.op not in _FREE) + sum(inner)
-        costs[node] = math.inf if math.inf in inner else min(total, 1e6)
-    return costs
+def _broadcast(args: Sequence[Node], use: Use) -> list[tuple[Node, Use]]:
+    return [
+        (arg, use._replace(indices=graph.broadcast_indices(use.indices, arg.shape)))
+        for arg in args
+    ]
 
 
 def _at(node: Node, use: Use, index: Index) -> Index:

@@ -58,6 +58,8 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
     match node.op:
         case "constant":
             return _of_values(graph.compact(node))
+        case "input" | "carried" | "scan" | "scanned" | "scatter":
+            return None
         case "position":
             return Range(*node.detail.bounds)
         case "view" | "pad" | "concat":
@@ -121,7 +123,7 @@ def _of_floats(node: Node, args: list[Range]) -> Range | None:
 
 
 def _of_integers(node: Node, args: list[Range]) -> Range | None:
-    if node.op == "input" or not all(r.finite for r in args):
+    if not all(r.finite for r in args):
         return None
     a, b = args[0], args[-1]
     corners = list(itertools.product((a.low, a.high), (b.low, b.high)))

@@ -9,7 +9,7 @@ import numpy as np
 from opsapi.arrays import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer, limits
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, constant, pointwise, scalar
-from opsapi.compiler.simplify.ranges import Ranges
+from opsapi.compiler.simplify.ranges import Range, Ranges
 from opsapi.compiler.simplify.rewriting import Rule
 
 
@@ -143,6 +143,38 @@ def float_through_int32(node: Node, ranges: Ranges) -> Node | None:
     return pointwise("cast", pointwise("cast", source, dtype=INT32), dtype=node.dtype)
 
 
+def offset_after_widening(node: Node, ranges: Ranges) -> Node | None:
+    """wide(x + c) == wide(x) + wide(c), where the sum does not wrap."""
+    if node.op != "cast" or (inner := node.args[0]).op != "add":
+        return None
+    widens = (
+        is_integer(inner.dtype) and node.dtype == INT32 and inner.dtype.itemsize < 4
+    )
+    if not widens or inner.args[1].op != "constant":
+        return None
+    x, c = (ranges[arg] for arg in inner.args)
+    if not Range(x.low + c.low, x.high + c.high).fits(inner.dtype):
+        return None
+    return pointwise(
+        "add", *(pointwise("cast", arg, dtype=INT32) for arg in inner.args)
+    )
+
+
+def interleaved_parts(node: Node, _: Ranges) -> Node | None:
+    """Concatenate short rows by padding each with the others, so vectors span them."""
+    if node.op != "concat" or len(node.args) > 8:
+        return None
+    axis, row = node.detail, math.prod(node.shape[node.detail :])
+    if row * node.dtype.itemsize > 64 or row == node.size:
+        return None
+    indices = [var.index for var in graph.axes_of(node.shape)]
+    result = constant(0, node.dtype)
+    for part in node.args:
+        result = graph.pad(part, node.shape, indices, result)
+        indices[axis] -= part.shape[axis]
+    return result
+
+
 def offset_outside_sum(node: Node, _: Ranges) -> Node | None:
     """sum(x + c) == sum(x) + n * c for integers."""
     if node.op != "reduce" or node.detail[0] != "add" or not is_integer(node.dtype):
@@ -202,6 +234,8 @@ RULES: list[Rule] = [
     decided_choice,
     short_cast,
     float_through_int32,
+    offset_after_widening,
+    interleaved_parts,
     offset_outside_sum,
     narrow_sum,
     joined_tables,

@@ -96,6 +96,7 @@ from opsapi.compiler.trace.exponential import (
 from opsapi.compiler.trace.indexing import getitem as _getitem
 from opsapi.compiler.trace.indexing import setitem as _setitem
 from opsapi.compiler.trace.indexing import take, take_along_axis
+from opsapi.compiler.trace.loops import scan as _scan
 from opsapi.compiler.trace.manipulation import (
     broadcast_arrays,
     broadcast_to,

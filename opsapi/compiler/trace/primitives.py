@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opsapi import arrays
-from opsapi.arrays import TRACED, DType, Ties
+from opsapi.arrays import INT64, TRACED, DType, Ties, working_type
 from opsapi.compiler import graph
 from opsapi.compiler.trace.array import Tracer, lift
-from opsapi.compiler.trace.elementwise import cast
-from opsapi.compiler.trace.manipulation import own_indices
+from opsapi.compiler.trace.creation import asarray
+from opsapi.compiler.trace.elementwise import cast, clip
+from opsapi.compiler.trace.indexing import take
+from opsapi.compiler.trace.manipulation import broadcast_to, own_indices, reshape
 from opsapi.compiler.trace.reductions import contract
 
 
@@ -42,3 +44,28 @@ def _to_integer(x: Tracer, offset: Tracer, /, *, dtype: DType, ties: Ties) -> Tr
 @arrays.dot.on(TRACED)
 def _dot(a: Tracer, b: Tracer, /, *, axes: tuple[int, ...], dtype: DType) -> Tracer:
     return contract(cast(a, dtype), cast(b, dtype), axes)
+
+
+@arrays.lookup.on(TRACED)
+def _lookup(table: Tracer, picks: Tracer, /) -> Tracer:
+    values, positions = lift(table), Tracer(lift(picks))
+    positions = clip(positions, 0, values.size - 1)  # Ranges mostly remove this.
+    if values.op == "constant" and positions.size:
+        return Tracer(graph.lookup(values, positions.node))
+    return take(Tracer(values), positions, axis=0)
+
+
+@arrays.scatter.on(TRACED)
+def _scatter(x: Tracer, rows: Tracer, updates: Tracer, /, *, combine: str) -> Tracer:
+    x, rows = asarray(x), reshape(asarray(rows), (-1, 1))
+    if not (x.size and rows.size):
+        return asarray(x, copy=True)
+    op = None if combine == "update" else combine
+    dtype = x.dtype if op is None else working_type(x.dtype)
+    wanted, picks = (
+        (rows >= 0) & (rows < len(x)),
+        cast(clip(rows, 0, len(x) - 1), INT64),
+    )
+    values = broadcast_to(cast(updates, dtype), (len(rows), x.shape[1]))
+    args = lift(x, dtype), picks.node, wanted.node, values.node
+    return cast(Tracer(graph.Node("scatter", x.shape, dtype, args, op)), x.dtype)
