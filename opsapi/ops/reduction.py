@@ -7,12 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from opsapi.arrays import (
+    BOOL,
     INT32,
     INT64,
     Array,
     DType,
     Shape,
+    Spec,
     as_dtype,
     astype,
     checks,
@@ -28,12 +32,15 @@ from opsapi.arrays import (
     widest_float,
     working_type,
 )
+from opsapi.errors import ArgumentError
 from opsapi.ops.common import operator, reals
 
-__all__ = ["reduce"]
+__all__ = ["arg_min_max", "reduce"]
 
 Operation: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 OPERATIONS = ("sum", "mean", "max", "min", "prod")
+Extreme: TypeAlias = Literal["min", "max"]
+EXTREMES = ("min", "max")
 
 _FAN_IN = 8
 
@@ -62,7 +69,7 @@ def reduce(
     xp = namespace(x)
     checks.choice("operation", operation, OPERATIONS)
     over = checks.axes(axes, x.ndim)
-    if operation in ("max", "min"):
+    if operation in EXTREMES:
         result = _extreme(x, operation, over)
     elif operation == "mean" or is_float(dtype_of(x)):
         (real,) = reals(x)
@@ -78,6 +85,53 @@ def reduce(
     if dtype is not None:
         result = astype(result, as_dtype(dtype))
     return xp.reshape(result, reduced_shape(tuple(x.shape), over, keep_dims))
+
+
+@operator
+def arg_min_max(
+    x: Array,
+    /,
+    *,
+    operation: Extreme,
+    axis: int,
+    keep_dims: bool = False,
+    dtype: Any = "int32",
+) -> Array:
+    """Find the position of the ``"min"`` or ``"max"`` along an axis.
+
+    Of equal values the first wins, and NaN wins over numbers. ``dtype`` is int32 or
+    int64.
+    """
+    checks.choice("operation", operation, EXTREMES)
+    index = index_type("dtype", dtype)
+    searched = searched_axis(Spec(tuple(x.shape), dtype_of(x)), axis, index)
+    find = getattr(namespace(x), f"arg{operation}")
+    values = astype(x, working_type(dtype_of(x)))
+    return astype(find(values, axis=searched, keepdims=keep_dims), index)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise ArgumentError(f"{name} must be True or False but got {value!r}")
+    return bool(value)
+
+
+def index_type(name: str, given: Any) -> DType:
+    if (dtype := as_dtype(given)) not in (INT32, INT64):
+        raise ArgumentError(f"{name} must be int32 or int64 but got {dtype}")
+    return dtype
+
+
+def searched_axis(x: Spec, axis: int, index: DType) -> int:
+    """Check that positions of type ``index`` can be found along an axis."""
+    searched = checks.axis(axis, len(x.shape))
+    if x.dtype == BOOL:
+        raise ArgumentError("needs numbers but got bool; cast it to int8")
+    if not x.shape[searched]:
+        raise ArgumentError(f"axis {axis} of shape {x.shape} has no values to search")
+    if x.shape[searched] - 1 > limits(index)[1]:
+        raise ArgumentError(f"axis {axis} of shape {x.shape} needs int64 positions")
+    return searched
 
 
 def reduced_shape(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:

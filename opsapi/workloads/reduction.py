@@ -5,17 +5,28 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from opsapi import ops, quant
-from opsapi.arrays import BOOL, checks, is_float
+from opsapi.arrays import BOOL, as_dtype, checks, is_float
 from opsapi.errors import ArgumentError
-from opsapi.ops.reduction import OPERATIONS, Operation, reduced_shape
+from opsapi.ops.fixed_point.reduction import folded_sum, running_product
+from opsapi.ops.reduction import (
+    EXTREMES,
+    OPERATIONS,
+    Extreme,
+    Operation,
+    flag,
+    index_type,
+    reduced_shape,
+    searched_axis,
+)
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
 
-__all__ = ["Reduce"]
+__all__ = ["ArgMinMax", "Reduce"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +37,8 @@ class Reduce:
     sum or product saturates.
     """
 
+    layers: ClassVar[tuple[str, ...]] = ("Reduce", "Mean")
+
     operation: Operation
     axes: tuple[int, ...] | None = None
     keep_dims: bool = False
@@ -33,8 +46,7 @@ class Reduce:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("operation", self.operation, OPERATIONS)
-            if not isinstance(self.keep_dims, bool | np.bool):
-                raise ArgumentError("keep_dims must be True or False")
+            flag("keep_dims", self.keep_dims)
             if self.axes is not None:
                 single = isinstance(self.axes, int | np.integer)
                 axes = checks.integers("axes", [self.axes] if single else self.axes)
@@ -53,22 +65,32 @@ class Reduce:
         return (selected(x, shape, self._axis_after(x)),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x,), rule = inputs, arithmetic.rule("reduction", inputs, outputs)
-        axes = checks.axes(self.axes, len(x.shape))
-        terms = math.prod(x.shape[axis] for axis in axes)
+        (x,), selects = inputs, self.operation in EXTREMES
+        rule = arithmetic.rule(
+            "extreme" if selects else self.operation, inputs, outputs
+        )
+        axes, axis = checks.axes(self.axes, len(x.shape)), self._axis_after(x)
+        terms = math.prod(x.shape[k] for k in axes)
         reduce = partial(ops.reduce, axes=axes, keep_dims=self.keep_dims)
         operator = partial(reduce, operation=self.operation)
         if is_float(x.dtype):
             return quant.via_float(operator, inputs, outputs, rule)
-        if self.operation == "prod" or x.axis in axes or not terms:
-            return quant.via_float(
-                partial(operator, ordered=True), inputs, outputs, rule
-            )
-        axis = self._axis_after(x)
-        if self.operation in ("max", "min"):
+        ordered = partial(operator, ordered=True)
+        if x.axis in axes or not terms:  # No runtime has a kernel for these.
+            rule = rule if isinstance(rule, quant.ViaFloat) else quant.ViaFloat()
+            return quant.via_float(ordered, inputs, outputs, rule)
+        if selects:
             return quant.moving(operator, inputs, outputs, rule, axis=axis)
-        add = partial(reduce, operation="sum")
+        if self.operation == "prod":
+            if isinstance(rule, quant.RunningProduct):
+                return running_product(inputs, outputs, axes=axes)
+            return quant.via_float(ordered, inputs, outputs, rule)
         divisor = terms if self.operation == "mean" else 1
+        add = partial(reduce, operation="sum")
+        if isinstance(rule, quant.FoldedZeroPoints):
+            return folded_sum(
+                add, inputs, outputs, terms=terms, divisor=divisor, axis=axis
+            )
         return quant.accumulating(
             add, inputs, outputs, rule, terms=terms, divisor=divisor, axes=[axis]
         )
@@ -78,3 +100,45 @@ class Reduce:
         if x.axis is None or x.axis in axes:
             return None
         return x.axis if self.keep_dims else x.axis - sum(a < x.axis for a in axes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ArgMinMax:
+    """`ops.arg_min_max` of the input ``x``, as positions of type ``output_type``."""
+
+    operation: Extreme
+    axis: int
+    keep_dims: bool = False
+    output_type: str = "int32"
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("operation", self.operation, EXTREMES)
+            settle(
+                self,
+                axis=checks.integer("axis", self.axis),
+                keep_dims=flag("keep_dims", self.keep_dims),
+                output_type=index_type("output_type", self.output_type).name,
+            )
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            axis = searched_axis(x.spec, self.axis, as_dtype(self.output_type))
+        shape = reduced_shape(x.shape, (axis,), self.keep_dims)
+        return (TensorInfo(shape, self.output_type),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        (x,), (output,) = inputs, outputs
+        if output.quantized:
+            raise ArgumentError(f"positions take no scale, but the output is {output}")
+        find = partial(
+            ops.arg_min_max,
+            operation=self.operation,
+            axis=self.axis,
+            keep_dims=self.keep_dims,
+            dtype=output.dtype,
+        )
+        if x.axis != checks.axis(self.axis, len(x.shape)):
+            return lambda codes: (find(codes),)
+        decode = x.coding().decode  # Codes of different scales do not compare.
+        return lambda codes: (find(decode(codes)),)

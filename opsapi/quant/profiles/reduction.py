@@ -1,7 +1,92 @@
 """Reductions."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opsapi.quant.coding import Coding
 from opsapi.quant.profiles.family import family
+from opsapi.quant.rescaling import Multiplier, multiplier_and_shift
+from opsapi.quant.rules import (
+    ByType,
+    DoubleRounding,
+    FloatMultiplier,
+    Map,
+    Rule,
+    ViaFloat,
+)
+from opsapi.quant.tensors import Infos
 
-__all__: list[str] = []
+__all__ = ["DividedMultiplier", "FoldedZeroPoints", "RunningProduct"]
 
-family("reduction", "Reduce", {})
+
+@dataclass(frozen=True, kw_only=True)
+class DividedMultiplier(DoubleRounding):
+    """`DoubleRounding`, by a multiplier that is divided by the count as an integer."""
+
+    def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
+        value, shift = multiplier_and_shift(self.ratio(scales, target))
+        room = np.minimum(min(divisor.bit_length() - 1, 32), 31 + shift)
+        by = Multiplier((value << room) // divisor, shift - room)
+        return lambda x: target.shifted(self.multiply(x, by))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldedZeroPoints(Rule):
+    """Round ``sum(codes) * r + offset`` in float32, with ties to even.
+
+    The one offset holds the zero points of both the input and the output.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunningProduct(Rule):
+    """Multiply in row-major order, with a `wide_rounding` after each factor.
+
+    Of ``n`` factors, each is rescaled by ``scale / output scale ** (1 / n)``.
+    """
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        per_tensor = all(t.quantized and t.axis is None for t in (*inputs, *outputs))
+        return self if per_tensor else ViaFloat()
+
+
+_FOLDED = FoldedZeroPoints()
+
+family(
+    "sum",
+    "Reduce: sum",
+    {
+        "litert": ByType(int32=ViaFloat(), otherwise=DoubleRounding()),
+        "xnnpack": ByType(
+            int8=_FOLDED,
+            uint8=_FOLDED,
+            int16=FloatMultiplier(precision="float32"),
+            otherwise=ViaFloat(),
+        ),
+    },
+)
+family(
+    "mean",
+    "Reduce: mean",
+    {
+        "litert": ByType(int32=ViaFloat(), otherwise=DividedMultiplier()),
+        "xnnpack": ByType(
+            int8=_FOLDED, uint8=_FOLDED, int16=DividedMultiplier(), otherwise=ViaFloat()
+        ),
+    },
+)
+family(
+    "prod",
+    "Reduce: prod",
+    {
+        "litert": ByType(
+            int8=RunningProduct(), int16=RunningProduct(), otherwise=ViaFloat()
+        )
+    },
+)
+family("extreme", "Reduce: max and min", {})
