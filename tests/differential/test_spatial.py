@@ -13,8 +13,7 @@ from benchmarks.operators.spatial import (
     resizing,
     searching,
 )
-from benchmarks.tflite_model import Tensor
-from differential import Refused, compare, ours, theirs
+from differential import Refused, compare, theirs
 
 RUNTIMES = ["litert", "xnnpack", "tflm"]
 TYPES = ["int8", "uint8", "int16"]
