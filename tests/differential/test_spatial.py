@@ -13,7 +13,8 @@ from benchmarks.operators.spatial import (
     resizing,
     searching,
 )
-from differential import Refused, compare, theirs
+from benchmarks.tflite_model import Tensor
+from differential import Refused, compare, ours, theirs
 
 RUNTIMES = ["litert", "xnnpack", "tflm"]
 TYPES = ["int8", "uint8", "int16"]
@@ -92,6 +93,8 @@ def reduced(rng, dtype, longest):
 
 def draw_reduce(rng, operation, dtype):
     x, axes = reduced(rng, dtype, 4 if operation == "prod" else rng.choice([8, 200]))
+    if operation == "prod" and all(x.array.shape[k] == 1 for k in axes):
+        return draw_reduce(rng, operation, dtype)  # The default interpreter's fault.
     terms, output = math.prod(x.array.shape[k] for k in axes), {}
     if operation not in ("max", "min"):
         steps = x.array.astype(float) - x.zero_point
@@ -137,3 +140,11 @@ def test_has_no_kernel(runtime, name, dtype):
     draw, operation = DRAWS[name]
     with pytest.raises(Refused):
         theirs(runtime, draw(np.random.default_rng(0), operation, dtype))
+
+
+def test_default_interpreter_copies_a_product_of_one_factor():
+    x = Tensor(np.int8([[10], [-20]]), 1.0)
+    layer = reducing(x, {"scale": 2.0}, operation="prod", axes=(1,))
+    assert theirs("xnnpack", layer)[0].tolist() == [10, -20]
+    assert theirs("litert", layer)[0].tolist() == [5, -10]
+    assert ours("xnnpack", layer)[0].tolist() == [5, -10]
