@@ -13,3 +13,4 @@ from opsapi.ops.rearrangement import *
 from opsapi.ops.recurrent import *
 from opsapi.ops.reduction import *
 from opsapi.ops.resizing import *
+from opsapi.ops.transposed_convolution import *

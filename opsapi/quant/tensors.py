@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from opsapi.arrays import (
@@ -39,6 +40,9 @@ class TensorInfo:
     With a ``scale``, a stored integer ``q`` stands for ``scale * (q - zero_point)``.
     A sequence of scales, one per index of ``axis``, quantizes per axis; the zero
     point may then be a sequence too. Scales are held as float32.
+
+    ``bits=4`` marks int8 storage that a model's file packs two values to a byte.
+    Runtimes have other kernels for such weights, which may round otherwise.
     """
 
     shape: Shape
@@ -47,6 +51,7 @@ class TensorInfo:
     zero_point: int | tuple[int, ...]
     axis: int | None
     name: str | None
+    bits: int | None
 
     def __init__(
         self,
@@ -57,10 +62,15 @@ class TensorInfo:
         zero_point: Any = 0,
         axis: int | None = None,
         name: str | None = None,
+        bits: int | None = None,
     ) -> None:
         try:
             shape, dtype = checks.integers("shape", shape, least=0), as_dtype(dtype)
-            self._set(shape=shape, dtype=dtype, name=name)
+            self._set(shape=shape, dtype=dtype, name=name, bits=bits)
+            if bits is not None and (bits != 4 or dtype != np.int8):
+                raise ArgumentError(
+                    f"bits may be 4, for int8, but got {bits} for {dtype}"
+                )
             if scale is not None:
                 self._set_quantization(scale, zero_point, axis)
             elif axis is not None or np.any(zero_point):
@@ -76,9 +86,9 @@ class TensorInfo:
             object.__setattr__(self, field, value)
 
     def _set_quantization(self, scale: Any, zero_point: Any, axis: int | None) -> None:
-        if not is_integer(self.dtype) or self.dtype.itemsize > 4:
+        if not is_integer(self.dtype) or self.dtype == np.uint64:
             raise ArgumentError(
-                f"only integers of up to 32 bits take a scale, but got {self.dtype}"
+                f"only integers within int64 take a scale, but got {self.dtype}"
             )
         scales, points = _scales(scale), _zero_points(zero_point, self.dtype)
         if axis is None:
@@ -158,6 +168,8 @@ class TensorInfo:
             parts.append(f"axis={self.axis}")
         if self.name is not None:
             parts.append(f"name={self.name!r}")
+        if self.bits is not None:
+            parts.append(f"bits={self.bits}")
         return f"TensorInfo({', '.join(parts)})"
 
 
@@ -165,7 +177,10 @@ Infos: TypeAlias = Sequence[TensorInfo]
 
 
 class Constant:
-    """An input whose values are fixed. They are copied here, to the host."""
+    """An input whose values are fixed. They are copied here, to the host.
+
+    An array of ``ml_dtypes.int4`` is widened to int8.
+    """
 
     __slots__ = ("array", "info")
 
@@ -177,11 +192,13 @@ class Constant:
         zero_point: Any = 0,
         axis: int | None = None,
     ) -> None:
-        self.array = np.array(_on_host(array), order="C")
+        bits = 4 if getattr(array, "dtype", None) is np.dtype(ml_dtypes.int4) else None
+        values = np.asarray(array).astype(np.int8) if bits else _on_host(array)
+        self.array = np.array(values, order="C")
         self.array.flags.writeable = False
         shape, dtype = self.array.shape, self.array.dtype
         self.info = TensorInfo(
-            shape, dtype, scale=scale, zero_point=zero_point, axis=axis
+            shape, dtype, scale=scale, zero_point=zero_point, axis=axis, bits=bits
         )
 
     def __repr__(self) -> str:

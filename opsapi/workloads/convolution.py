@@ -1,3 +1,162 @@
-"""Descriptors: convolutions."""
+"""Descriptors of convolutions."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from functools import partial
+
+from opsapi import ops
+from opsapi.arrays import Shape, checks
+from opsapi.ops.common import LAYOUTS, Layout, channel_axis
+from opsapi.ops.convolution import Convolution, depthwise_groups, layout_2d, layout_3d
+from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
+from opsapi.ops.windowing import Padding, PerAxis, checked_padding, per_axis
+from opsapi.quant import Operator, Samples
+from opsapi.workloads.descriptor import FUSED_BOUNDS, FusedActivation, blaming, settle
+from opsapi.workloads.weighted import Product, Weighted
+
+__all__ = [
+    "Convolution2d",
+    "Convolution3d",
+    "DepthwiseConvolution2d",
+    "TransposeConvolution2d",
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Windowed(Weighted):
+    """All fields but the activation are the arguments of the `ops` function."""
+
+    stride: PerAxis = 1
+    padding: Padding = "valid"
+    layout: Layout
+    activation: FusedActivation = "none"
+
+    def _settle(self, count: int, **per_axis_fields: PerAxis) -> None:
+        checks.choice("layout", self.layout, LAYOUTS)
+        checks.choice("activation", self.activation, FUSED_BOUNDS)
+        settle(self, padding=checked_padding(self.padding, count))
+        for name, value in {"stride": self.stride, **per_axis_fields}.items():
+            settle(self, **{name: per_axis(name, value, count)})
+
+    def _product(
+        self,
+        family: str,
+        operator: Operator,
+        x: Shape,
+        weights: Shape,
+        weight_axis: int,
+        shape: Shape,
+    ) -> Product:
+        names = (field.name for field in fields(self) if field.name != "activation")
+        return Product(
+            family=family,
+            operator=partial(operator, **{name: getattr(self, name) for name in names}),
+            shape=shape,
+            terms=math.prod(weights) // max(weights[weight_axis], 1),
+            axis=channel_axis(shape, self.layout),
+            weight_axis=weight_axis,
+            samples=Samples((x[0], math.prod(x[1:]), 1), (x[0], *[1] * (len(x) - 1))),
+            activation=self.activation,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Forward(_Windowed):
+    dilation: PerAxis = 1
+
+    def _plan(
+        self, x: Shape, weights: Shape, letters: str, weight_layout: str, groups: int
+    ) -> Convolution:
+        geometry = self.layout, self.stride, self.dilation, self.padding
+        return Convolution.of(x, weights, letters, weight_layout, groups, *geometry)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Convolution2d(_Forward):
+    """`ops.conv2d` of the inputs ``x``, ``weights`` and perhaps ``bias``."""
+
+    groups: int = 1
+    weight_layout: str | None = None
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            self._settle(2, dilation=self.dilation)
+            checks.integer("groups", self.groups, least=1)
+            layout_2d(self.layout, self.weight_layout)
+
+    def product(self, x: Shape, weights: Shape) -> Product:
+        order = layout_2d(self.layout, self.weight_layout)
+        plan = self._plan(x, weights, "OHWI", order, self.groups)
+        return self._product(
+            "convolution", ops.conv2d, x, weights, plan.order[0], plan.shape
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DepthwiseConvolution2d(_Forward):
+    """`ops.depthwise_conv2d` of the inputs ``x``, ``weights`` and perhaps ``bias``.
+
+    The weights' shape gives the depth multiplier.
+    """
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            self._settle(2, dilation=self.dilation)
+
+    def product(self, x: Shape, weights: Shape) -> Product:
+        groups = depthwise_groups(x, weights, self.layout)
+        plan = self._plan(x, weights, "OHWI", "IHWO", groups)
+        return self._product(
+            "depthwise_convolution", ops.depthwise_conv2d, x, weights, 3, plan.shape
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Convolution3d(_Forward):
+    """`ops.conv3d` of the inputs ``x``, ``weights`` and perhaps ``bias``."""
+
+    groups: int = 1
+    weight_layout: str | None = None
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            self._settle(3, dilation=self.dilation)
+            checks.integer("groups", self.groups, least=1)
+            layout_3d(self.layout, self.weight_layout)
+
+    def product(self, x: Shape, weights: Shape) -> Product:
+        order = layout_3d(self.layout, self.weight_layout)
+        plan = self._plan(x, weights, "ODHWI", order, self.groups)
+        return self._product(
+            "convolution_3d", ops.conv3d, x, weights, plan.order[0], plan.shape
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TransposeConvolution2d(_Windowed):
+    """`ops.transpose_conv2d` of the inputs ``x``, ``weights`` and perhaps ``bias``."""
+
+    output_size: tuple[int, ...] | None = None
+    weight_layout: str | None = None
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            size = self.output_size
+            self._settle(2, **{} if size is None else {"output_size": size})
+            transposed_layout(self.layout, self.weight_layout)
+
+    def product(self, x: Shape, weights: Shape) -> Product:
+        order = transposed_layout(self.layout, self.weight_layout)
+        forward = adjoint_windows(
+            x, weights, self.stride, self.padding, self.output_size, self.layout, order
+        )
+        # Here XNNPACK declines the layer, so it is a family of its own.
+        gapped = self.padding == "same" and any(
+            s.size < s.stride for s in forward.slides
+        )
+        family = "gapped_" * gapped + "transpose_convolution"
+        return self._product(
+            family, ops.transpose_conv2d, x, weights, order.index("O"), forward.source
+        )

@@ -6,6 +6,7 @@ input arrays to a tuple of output arrays.
 """
 
 from opsapi.quant.adapters.common import *
+from opsapi.quant.adapters.dynamic_range import *
 from opsapi.quant.adapters.floats import *
 from opsapi.quant.adapters.movement import *
 from opsapi.quant.adapters.sums import *

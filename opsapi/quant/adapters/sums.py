@@ -5,15 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import INT32, INT64, Array, limits
+from opsapi.arrays import (
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Resident,
+    astype,
+    clamp,
+    is_float,
+    is_integer,
+    limits,
+    namespace,
+)
 from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
-from opsapi.quant.rules import Rescale, Rule
+from opsapi.quant.rules import Map, Rescale, Rule
 from opsapi.quant.tensors import Infos, TensorInfo
 
 __all__ = ["accumulating"]
+
+# Files hold the product of two scales as a float32, which converters round variously.
+_SCALE_TOLERANCE = 2.0**-20
 
 
 def accumulating(
@@ -25,29 +43,95 @@ def accumulating(
     terms: int,
     divisor: int = 1,
     axes: Sequence[int | None] = (),
+    bias_axis: int | None = None,
 ) -> Function:
     """Run an operator that is linear in each input exactly, on integers, and rescale.
 
     It adds up to ``terms`` products of one value of each input, in the ``dtype`` that
     it is given. The real result is divided by ``divisor``. ``axes`` says where it
     leaves each per-axis input's quantized axis.
+
+    With a ``bias_axis``, the last input is a vector to add along that axis. Integers
+    with no scale, or with the product of the other scales, join the exact sum. No
+    runtime's rule covers another bias: it is added to the real result, in float64.
     """
-    (output,) = outputs
+    (output,), factors = outputs, inputs if bias_axis is None else inputs[:-1]
     check_scale(inputs[0], output)
-    largest = terms * math.prod(map(_largest_step, inputs))
-    wide = INT32 if largest <= limits(INT32)[1] else INT64
-    sources = [info.coding() for info in inputs]
+    largest = terms * math.prod(map(_largest_step, factors))
+    wide = accumulator(largest)
+    sources = [info.coding() for info in factors]
     scales = [
-        replace(info, shape=output.shape, axis=axis).coding().scale
-        for info, axis in zip(inputs, axes or [None] * len(inputs), strict=True)
+        aligned_scale(info, output, axis)
+        for info, axis in zip(factors, axes or [None] * len(factors), strict=True)
     ]
-    encode = expect(rule, Rescale).encoder(scales, output.coding(), divisor)  # type: ignore[type-abstract]
+    rescale = expect(rule, Rescale)  # type: ignore[type-abstract]
+    finish: Operator = rescale.encoder(scales, output.coding(), divisor)
+    if bias_axis is not None:
+        unit = reduce(np.multiply, (np.float64(scale) for scale in scales)) / divisor
+        finish = _with_bias(finish, inputs[-1], bias_axis, unit, largest, output)
 
     def run(*arrays: Array) -> tuple[Array]:
-        steps = (source.steps(x) for source, x in zip(sources, arrays, strict=True))
-        return (encode(operator(*steps, dtype=wide)),)
+        steps = (source.steps(x) for source, x in zip(sources, arrays, strict=False))
+        return (finish(operator(*steps, dtype=wide), *arrays[len(sources) :]),)
 
     return run
+
+
+def accumulator(largest: int) -> DType:
+    """Return the type that holds sums up to this size."""
+    return INT32 if largest <= limits(INT32)[1] else INT64
+
+
+def aligned_scale(x: TensorInfo, output: TensorInfo, axis: int | None) -> Array:
+    """Return the scales of ``x``, running along ``axis`` of the output."""
+    return replace(x, shape=output.shape, axis=axis).coding().scale
+
+
+def along_axis(vector: Array, output: TensorInfo, axis: int) -> Array:
+    behind = len(output.shape) - 1 - axis
+    return namespace(vector).reshape(vector, (output.shape[axis], *[1] * behind))
+
+
+def _with_bias(
+    encode: Map,
+    bias: TensorInfo,
+    axis: int,
+    unit: Any,
+    largest: int,
+    output: TensorInfo,
+) -> Operator:
+    """Return the map from the sums, up to ``largest``, and the bias to the codes."""
+    source, target = bias.coding(), output.coding()
+    if not _counts_in(bias, unit):
+        real_unit = Resident(unit)
+
+        def add_real(sums: Array, codes: Array) -> Array:
+            real = along_axis(source.decode(codes, FLOAT64), output, axis)
+            return target.encode(astype(sums, FLOAT64) * real_unit.beside(sums) + real)
+
+        return add_real
+
+    # A bias that would overflow int32 mostly saturates the output anyway, and may then
+    # be clamped, which keeps the slower int64 out of the rescaling.
+    wide, room = INT32, limits(INT32)[1] - largest
+    if is_float(output.dtype) or np.any(
+        (room - largest) * unit
+        <= 2.0 * _largest_step(output) * np.float64(target.scale)
+    ):
+        wide, room = INT64, 2**62
+
+    def add_exactly(sums: Array, codes: Array) -> Array:
+        steps = astype(clamp(astype(source.steps(codes), INT64), -room, room), wide)
+        return encode(astype(sums, wide) + along_axis(steps, output, axis))
+
+    return add_exactly
+
+
+def _counts_in(bias: TensorInfo, unit: Any) -> bool:
+    if not bias.quantized:
+        return is_integer(bias.dtype)
+    ratio = np.ravel(bias.scale or ()) / np.ravel(unit)
+    return bool(np.all(np.abs(ratio - 1) <= _SCALE_TOLERANCE))
 
 
 def _largest_step(x: TensorInfo) -> int:

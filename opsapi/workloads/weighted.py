@@ -1,0 +1,157 @@
+"""What the descriptors of convolutions and matrix products share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from opsapi import quant
+from opsapi.arrays import FLOAT32, INT32, Shape, is_float, is_integer
+from opsapi.errors import ArgumentError
+from opsapi.ops.products import check_bias
+from opsapi.quant import Arithmetic, Function, Infos, Operator, Samples, TensorInfo
+from opsapi.workloads.descriptor import FUSED_BOUNDS, blaming, check_real, computed
+
+
+class Weighted(ABC):
+    """The base of descriptors whose inputs are ``x``, weights and perhaps a bias."""
+
+    __slots__ = ()
+    converts: ClassVar[bool] = True
+
+    @abstractmethod
+    def product(self, x: Shape, weights: Shape) -> Product:
+        """Check the shapes, and say what is computed."""
+
+    def infer(
+        self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None
+    ) -> tuple[TensorInfo]:
+        with blaming(self):
+            return self.product(x.shape, weights.shape).infer(x, weights, bias)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        product = self.product(inputs[0].shape, inputs[1].shape)
+        return product.bind(inputs, outputs, arithmetic)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """A layer that sums ``terms`` products of ``x`` and weights, and adds a bias."""
+
+    family: str
+    operator: Operator
+    shape: Shape
+    terms: int
+    axis: int
+    """The result's channel axis."""
+    weight_axis: int
+    """The axis of the weights that has the same channels."""
+    samples: Samples
+    activation: str = "none"
+
+    def infer(
+        self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None
+    ) -> tuple[TensorInfo]:
+        if is_float(x.dtype):
+            check_real(weights=weights, **{"bias": bias} if bias else {})
+        else:
+            _check_integers(x, weights, bias)
+        if x.axis is not None:
+            raise ArgumentError(f"the input must have one scale but got {x}")
+        if weights.axis not in (None, self.weight_axis):
+            raise ArgumentError(
+                f"the weights' scales must run along axis {self.weight_axis}, their "
+                f"output channels, but got {weights}"
+            )
+        if bias:
+            check_bias(bias.shape, self.shape[self.axis])
+        if is_float(x.dtype) or x.quantized:
+            return (computed(x, self.shape),)
+        return (TensorInfo(self.shape, INT32),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        (x, *_), (output,) = inputs, outputs
+        _check_output(x, output)
+        bind = self._on_floats if is_float(x.dtype) else self._on_integers
+        function = bind(inputs, outputs, arithmetic)
+        return quant.clamped(function, output, FUSED_BOUNDS[self.activation])
+
+    def _on_integers(
+        self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
+    ) -> Function:
+        # The runtimes' rules are for codes of up to 16 bits.
+        narrow = outputs[0].quantized and outputs[0].dtype.itemsize <= 2
+        return quant.accumulating(
+            self.operator,
+            inputs,
+            outputs,
+            arithmetic.rule(self.family, inputs, outputs)
+            if narrow
+            else quant.ViaFloat(),
+            terms=self.terms,
+            axes=[None, None if inputs[1].axis is None else self.axis],
+            bias_axis=self.axis if len(inputs) > 2 else None,
+        )
+
+    def _on_floats(
+        self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
+    ) -> Function:
+        x, weights, *_ = inputs
+        rule: quant.Rule = quant.ViaFloat()
+        if (x.dtype, weights.dtype, weights.zero_point) == (
+            FLOAT32,
+            np.dtype("int8"),
+            0,
+        ):
+            rule = arithmetic.rule(f"dynamic_{self.family}", inputs, outputs)
+        quant.expect(rule, quant.ViaFloat, quant.DynamicRange)
+        if isinstance(rule, quant.DynamicRange) and 0 not in x.shape:
+            return quant.dynamic_range(
+                self.operator,
+                inputs,
+                outputs,
+                rule,
+                terms=self.terms,
+                axis=self.axis,
+                samples=self.samples,
+            )
+        return quant.via_float(self.operator, inputs, outputs, quant.ViaFloat())
+
+
+def _check_integers(
+    x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None
+) -> None:
+    if not all(is_integer(t.dtype) and t.dtype.itemsize <= 2 for t in (x, weights)):
+        raise ArgumentError(
+            "needs a float input, or an input and weights that are both integers of 8 "
+            f"or 16 bits, but got {x.dtype} and {weights.dtype}"
+        )
+    if x.quantized != weights.quantized:
+        raise ArgumentError(
+            f"the input and the weights both need a scale, or neither, but got {x} and "
+            f"{weights}"
+        )
+    if bias and not (is_float(bias.dtype) or bias.dtype.kind == "i"):
+        raise ArgumentError(
+            f"bias must be signed integer or float but got {bias.dtype}"
+        )
+
+
+def _check_output(x: TensorInfo, output: TensorInfo) -> None:
+    if is_float(x.dtype):
+        if output.dtype != x.dtype:
+            raise ArgumentError(
+                f"the output must be {x.dtype} but got {output.dtype}; Quantize and "
+                "Cast change types"
+            )
+    elif not (
+        is_float(output.dtype)
+        or (is_integer(output.dtype) and output.dtype.itemsize <= 4)
+    ):
+        raise ArgumentError(
+            "the output must be float, or integer of up to 32 bits, but got "
+            f"{output.dtype}"
+        )
