@@ -94,9 +94,7 @@ def move(x: Array, place: Place, /) -> Array:
     xp = module(place.library)
     with place.entered():
         if source.gpu is not None and source.gpu == place.gpu:
-            # DLPack orders the two libraries' streams. Not all take every stride.
-            packed = module("cupy").asarray(x, order="C") if "cupy" in source else x
-            return xp.from_dlpack(packed)
+            return xp.from_dlpack(_packed(x, source))  # This orders their streams.
         host = _to_host(x, source)
         if place == HOST:
             return host
@@ -111,6 +109,15 @@ def move(x: Array, place: Place, /) -> Array:
         if any(stride < 0 for stride in own.strides):  # On an axis of length 1.
             own = own.copy()
         return xp.asarray(own, dtype=wanted, device=place.device)
+
+
+def _packed(x: Array, source: Place) -> Array:
+    """Give an array the plain strides and the alignment that every library takes."""
+    if source.library == "cupy" and not (x.flags.c_contiguous and x.data.ptr % 16 == 0):
+        return x.copy(order="C")
+    if source.library == "torch" and not (x.is_contiguous() and x.data_ptr() % 16 == 0):
+        return x.clone(memory_format=sys.modules["torch"].contiguous_format)
+    return x
 
 
 def _to_host(x: Array, source: Place) -> Array:

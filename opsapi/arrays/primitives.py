@@ -7,6 +7,7 @@ and the tracer records it as one node.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -169,5 +170,5 @@ def windows(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
 
 @windows.on("numpy", "cupy")
 def _windows_as_a_view(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
-    view = namespace(x).lib.stride_tricks.sliding_window_view(x, size, axis)
+    view = sys.modules[library(x)].lib.stride_tricks.sliding_window_view(x, size, axis)
     return view[(*(slice(None),) * (axis % x.ndim), slice(None, None, step))]

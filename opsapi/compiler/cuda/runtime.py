@@ -48,7 +48,7 @@ class LoadedProgram:
             and x.shape == spec.shape
             and x.dtype == spec.dtype
             and x.flags.c_contiguous
-            and x.data.device_id == self._device
+            and (x.data.device_id == self._device or not x.size)
             and not x.data.ptr % VECTOR_BYTES
         )
 
@@ -71,13 +71,10 @@ class LoadedProgram:
             return None
         if scratch is None and program.scratch_bytes:
             scratch = cupy.empty(program.scratch_bytes, np.uint8)
-        slots: list[Any] = [
-            x if x is None else x.data
-            for x in (*inputs, *out, scratch, self._constants)
-        ]
+        arrays = (*inputs, *out, scratch, self._constants)
+        slots = [0 if x is None else x.data.ptr for x in arrays]
         pointers = [
-            [slots[k] + n if n else slots[k] for k, n in launch.operands]
-            for launch in program.launches
+            [slots[k] + n for k, n in launch.operands] for launch in program.launches
         ]
         for position, step in self._calls:
             kernel, grid = self._kernels[position]
