@@ -1,3 +1,187 @@
-"""Slicing, gathering and scattering."""
+"""Gathering and scattering at positions that come from data.
 
-__all__: list[str] = []
+A negative index counts from the end. One that is still out of range is no error,
+since no device could report it without a wait: a gather gives ``fill`` for it, and a
+scatter passes over it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import get_args
+
+from opsapi.arrays import (
+    BOOL,
+    INT32,
+    INT64,
+    Array,
+    Shape,
+    as_dtype,
+    astype,
+    checks,
+    dtype_of,
+    filled,
+    is_integer,
+    library,
+    limits,
+    namespace,
+    scatter,
+    working_type,
+)
+from opsapi.arrays.indexing import Combine
+from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.ops.common import operator
+from opsapi.ops.filling import held
+
+__all__ = ["gather", "gather_nd", "scatter_nd"]
+
+FUNCTIONS: tuple[Combine, ...] = get_args(Combine)
+SELECTIONS = ("update", "max", "min")
+
+
+@operator
+def gather(
+    x: Array, indices: Array, /, *, axis: int = 0, batch_dims: int = 0, fill: float = 0
+) -> Array:
+    """Replace ``axis`` by the slices of it that ``indices`` name, as ``numpy.take``.
+
+    The first ``batch_dims`` axes of ``indices`` are those of ``x``, so that each item
+    has its own indices. Negative ones count from the end; those out of range give
+    ``fill``.
+    """
+    _check_indices(x, indices)
+    axis = checks.axis(axis, x.ndim)
+    batch_dims = _checked_batch(batch_dims, x, indices, min(axis, indices.ndim))
+    return _taken(x, _located(indices, x.shape[axis]), axis, batch_dims, fill)
+
+
+@operator
+def gather_nd(
+    x: Array, indices: Array, /, *, batch_dims: int = 0, fill: float = 0
+) -> Array:
+    """Take ``x[i, j, ...]`` for each ``(i, j)`` along the last axis of ``indices``.
+
+    The first ``batch_dims`` axes of ``indices`` are those of ``x``, and the
+    coordinates start after them. Negative ones count from the end; those out of range
+    give ``fill``.
+    """
+    _check_indices(x, indices)
+    most = max(min(x.ndim, indices.ndim - 1), 0)
+    first = _checked_batch(batch_dims, x, indices, most)
+    shape = tuple(x.shape)
+    last = first + _depth(shape[first:], indices)
+    merged = (*shape[:first], math.prod(shape[first:last]), *shape[last:])
+    rows = _flattened(indices, shape[first:last])
+    return _taken(namespace(x, indices).reshape(x, merged), rows, first, first, fill)
+
+
+@operator
+def scatter_nd(
+    x: Array, /, *, indices: Array, updates: Array, function: Combine
+) -> Array:
+    """Combine ``updates[k]`` into ``x[i, j, ...]``, where ``indices[k]`` is ``(i, j)``.
+
+    ``function`` is "update", "add", "sub", "mul", "max" or "min", and ``x`` itself is
+    left unchanged. Duplicates apply in row-major order of ``k``, so the last update
+    wins. Negative coordinates count from the end; those out of range are passed over.
+    Integers wrap, as in their own arithmetic.
+    """
+    _check_indices(x, indices)
+    xp, shape, dtype = namespace(x, indices, updates), tuple(x.shape), dtype_of(x)
+    depth = _depth(shape, indices)
+    _check_updates(x, updates, (*indices.shape[:-1], *shape[depth:]), function)
+    if 0 in shape or 0 in updates.shape:
+        return x
+    rows = xp.reshape(_flattened(indices, shape[:depth]), (-1,))
+    work = as_dtype("uint8") if dtype == BOOL else working_type(dtype)
+    matrix, values = (
+        xp.reshape(astype(a, work), (-1, math.prod(shape[depth:])))
+        for a in (x, updates)
+    )
+    result = scatter(matrix, rows, values, combine=function)
+    return astype(xp.reshape(result, shape), dtype)
+
+
+def _check_indices(x: Array, indices: Array) -> None:
+    library(x, indices)
+    dtype = dtype_of(indices)
+    if not is_integer(dtype) or limits(dtype)[1] > limits(INT64)[1]:
+        raise ArgumentTypeError(
+            f"indices must be integers that int64 can hold but got {dtype}"
+        )
+
+
+def _check_updates(x: Array, updates: Array, shape: Shape, function: Combine) -> None:
+    dtype = dtype_of(x)
+    choices = SELECTIONS if dtype == BOOL else FUNCTIONS
+    checks.choice(f"for {dtype}, function", function, choices)
+    if dtype_of(updates) != dtype:
+        raise ArgumentTypeError(
+            f"updates must be {dtype}, as x is, but got {dtype_of(updates)}"
+        )
+    if tuple(updates.shape) != shape:
+        raise ArgumentError(
+            f"updates must have shape {shape}, a slice of shape {tuple(x.shape)} for "
+            f"each index, but got {tuple(updates.shape)}"
+        )
+
+
+def _checked_batch(batch_dims: int, x: Array, indices: Array, most: int) -> int:
+    count = checks.integer("batch_dims", batch_dims, least=0)
+    shapes = f"x of shape {tuple(x.shape)} and indices of shape {tuple(indices.shape)}"
+    if count > most:
+        raise ArgumentError(
+            f"batch_dims may be at most {most} here, for {shapes}, but got {count}"
+        )
+    if tuple(x.shape[:count]) != tuple(indices.shape[:count]):
+        raise ArgumentError(f"the first {count} axes must be equal, but got {shapes}")
+    return count
+
+
+def _depth(shape: Shape, indices: Array) -> int:
+    if not indices.ndim or indices.shape[-1] > len(shape):
+        raise ArgumentError(
+            f"the last axis of indices must hold at most {len(shape)} coordinates, "
+            f"into shape {shape}, but got indices of shape {tuple(indices.shape)}"
+        )
+    return indices.shape[-1]
+
+
+def _located(indices: Array, length: int) -> Array:
+    """Count indices from the front. Those out of range become -1."""
+    wide = max(length, limits(dtype_of(indices))[1]) >= 2**31
+    xp, index = namespace(indices), astype(indices, INT64 if wide else INT32)
+    inside = (index >= -length) & (index < length)
+    index = xp.where(index < 0, index + length, index)
+    return xp.where(inside, index, filled((), -1, like=index))
+
+
+def _flattened(indices: Array, shape: Shape) -> Array:
+    """Turn coordinates into row-major positions. Those out of range become -1."""
+    xp, dtype = namespace(indices), INT64 if math.prod(shape) >= 2**31 else INT32
+    flat = astype(filled(tuple(indices.shape[:-1]), 0, like=indices), dtype)
+    for k, length in enumerate(shape):
+        index = astype(_located(indices[..., k], length), dtype)
+        inside = (flat >= 0) & (index >= 0)
+        flat = xp.where(inside, flat * length + index, filled((), -1, like=flat))
+    return flat
+
+
+def _taken(x: Array, picks: Array, axis: int, batch_dims: int, fill: float) -> Array:
+    """Gather by positions that are in range, or -1 for ``fill``."""
+    xp, shape, value = namespace(x, picks), tuple(x.shape), held(fill, x)
+    own = tuple(picks.shape[batch_dims:])
+    result = (*shape[:axis], *own, *shape[axis + 1 :])
+    if not shape[axis] or 0 in result:
+        return filled(result, value, like=x)
+    batch, count = math.prod(shape[:batch_dims]), math.prod(own)
+    source = (batch, math.prod(shape[batch_dims:axis]), shape[axis], -1)
+    x, picks = xp.reshape(x, source), xp.reshape(picks, (batch, 1, count, 1))
+    inside = picks >= 0
+    picks = xp.where(inside, picks, filled((), 0, like=picks))
+    if batch == 1:
+        y = xp.take(x, xp.reshape(picks, (count,)), axis=2)
+    else:
+        wide = astype(picks, INT64) if library(picks) == "torch" else picks
+        y = xp.take_along_axis(x, wide, axis=2)
+    return xp.reshape(xp.where(inside, y, filled((), value, like=y)), result)

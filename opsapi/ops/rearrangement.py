@@ -1,86 +1,177 @@
-"""Operators that move values without changing them."""
+"""Operators that move values without changing them.
+
+As in NumPy, a result may be a view of its input.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from itertools import accumulate
 
-from opsapi.arrays import Array, Shape, checks, namespace, pad
-from opsapi.errors import ArgumentError
-from opsapi.ops.common import LAYOUTS, Layout, operator
+from opsapi.arrays import Array, Shape, checks, dtype_of, namespace
+from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.ops.common import operator
+from opsapi.ops.slicing import one_per_axis, span
 
-__all__ = ["space_to_batch_nd"]
-
-Padding: TypeAlias = tuple[tuple[int, int], ...]
+__all__ = [
+    "broadcast_to",
+    "channel_shuffle",
+    "concat",
+    "reshape",
+    "reverse",
+    "split",
+    "stack",
+    "tile",
+    "transpose",
+]
 
 
 @operator
-def space_to_batch_nd(
+def reshape(x: Array, /, *, shape: Sequence[int]) -> Array:
+    """Give the values, in row-major order, another shape. One size may be -1."""
+    xp, sizes = namespace(x), checked_sizes("shape", shape)
+    count, known = math.prod(x.shape), math.prod(n for n in sizes if n != -1)
+    found = tuple(count // known if n == -1 and known else n for n in sizes)
+    if -1 in found or math.prod(found) != count:
+        raise ArgumentError(
+            f"shape {tuple(x.shape)} has {count} values, which do not determine or "
+            f"fill shape {sizes}; the sizes must multiply to {count}"
+        )
+    return xp.reshape(x, found)
+
+
+def checked_sizes(name: str, sizes: Sequence[int]) -> Shape:
+    checked = checks.integers(name, sizes, least=-1)
+    if checked.count(-1) > 1:
+        raise ArgumentError(f"only one of {name} may be -1 but got {checked}")
+    return checked
+
+
+@operator
+def transpose(x: Array, /, *, axes: Sequence[int]) -> Array:
+    """Make axis ``axes[k]`` of ``x`` the result's axis ``k``, as NumPy does.
+
+    Arm NN's Permute lists the inverse; pass ``numpy.argsort`` of its mappings.
+    """
+    xp, order = namespace(x), one_per_axis("axes", axes, x)
+    return xp.permute_dims(x, checks.axes(order, x.ndim))
+
+
+@operator
+def reverse(x: Array, /, *, axes: Sequence[int]) -> Array:
+    """Reverse the order of the values along each of ``axes``."""
+    xp = namespace(x)
+    flipped = checks.axes(checks.integers("axes", axes), x.ndim)
+    return xp.flip(x, axis=flipped) if flipped else x
+
+
+@operator
+def tile(x: Array, /, *, multiples: Sequence[int]) -> Array:
+    """Lay ``multiples[k]`` copies of the whole of ``x`` end to end along axis ``k``."""
+    xp, counts = namespace(x), one_per_axis("multiples", multiples, x, least=0)
+    return xp.tile(x, counts) if counts else x
+
+
+@operator
+def broadcast_to(x: Array, /, *, shape: Sequence[int]) -> Array:
+    """Repeat ``x`` along its axes of length 1 and along new leading axes."""
+    xp, sizes = namespace(x), checks.integers("shape", shape, least=0)
+    if (both := checks.broadcast(tuple(x.shape), sizes)) != sizes:
+        raise ArgumentError(
+            f"cannot shrink shape {tuple(x.shape)} to {sizes}; {both} would work"
+        )
+    return xp.broadcast_to(x, sizes)
+
+
+@operator
+def channel_shuffle(x: Array, /, *, groups: int, axis: int) -> Array:
+    """Interleave equal groups of channels, which lie along ``axis``.
+
+    Channel ``k`` of group ``g`` becomes channel ``k * groups + g``.
+    """
+    xp, shape = namespace(x), tuple(x.shape)
+    axis, groups = checks.axis(axis, x.ndim), checks.integer("groups", groups, least=1)
+    size = _equal_parts(shape, axis, groups, "groups")
+    grid = xp.reshape(x, (*shape[:axis], groups, size, *shape[axis + 1 :]))
+    return xp.reshape(xp.moveaxis(grid, axis, axis + 1), shape)
+
+
+@operator
+def concat(arrays: Sequence[Array], /, *, axis: int) -> Array:
+    """Join arrays of one type end to end along ``axis``."""
+    shapes = _shapes_of(arrays)
+    axis = checks.axis(axis, len(shapes[0]))
+    if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes}) > 1:
+        raise ArgumentError(f"shapes may differ only in axis {axis} but got {shapes}")
+    return namespace(*arrays).concat(list(arrays), axis=axis)
+
+
+@operator
+def stack(arrays: Sequence[Array], /, *, axis: int) -> Array:
+    """Join arrays of one type and shape along a new axis, the result's ``axis``."""
+    shapes = _shapes_of(arrays)
+    if len(set(shapes)) > 1:
+        raise ArgumentError(f"shapes must be equal but got {shapes}")
+    axis = checks.axis(axis, len(shapes[0]) + 1)
+    return namespace(*arrays).stack(list(arrays), axis=axis)
+
+
+@operator
+def split(
     x: Array,
     /,
     *,
-    block_shape: Sequence[int],
-    padding: Sequence[Sequence[int]] | None = None,
-    layout: Layout,
-    fill: float = 0,
-) -> Array:
-    """Pad the spatial axes with ``fill``, and move block positions into the batch.
+    axis: int,
+    sizes: Sequence[int] | None = None,
+    parts: int | None = None,
+) -> tuple[Array, ...]:
+    """Cut ``x`` along ``axis``: into pieces of ``sizes``, or into equal ``parts``.
 
-    ``block_shape`` has a size, and ``padding`` a ``(before, after)`` pair, for each
-    spatial axis. With blocks of ``(bh, bw)`` and a batch of ``N``, output
-    ``(i * bw + j) * N + n`` holds at ``(h, w)`` what padded input ``n`` holds at
-    ``(h * bh + i, w * bw + j)``.
+    One size may be -1, for the rest.
     """
-    xp = namespace(x)
-    blocks, padding = checked_blocks(block_shape, padding, layout)
-    shape = space_to_batch_shape(tuple(x.shape), blocks, padding, layout)
-    first = 1 if layout == "NHWC" else 2
-    last = first + len(blocks)
-    widths = [*[(0, 0)] * first, *padding, *[(0, 0)] * (x.ndim - last)]
-    split = [n for pair in zip(shape[first:last], blocks, strict=True) for n in pair]
-    tiles = pad(x, widths=widths, fill=fill)
-    tiles = xp.reshape(tiles, (*x.shape[:first], *split, *x.shape[last:]))
-    in_block = range(first + 1, first + len(split), 2)
-    others = (axis for axis in range(tiles.ndim) if axis not in in_block)
-    return xp.reshape(xp.permute_dims(tiles, (*in_block, *others)), shape)
-
-
-def checked_blocks(
-    block_shape: Sequence[int], padding: Sequence[Sequence[int]] | None, layout: Layout
-) -> tuple[Shape, Padding]:
-    checks.choice("layout", layout, LAYOUTS)
-    blocks = checks.integers("block_shape", block_shape, least=1)
-    if not blocks:
-        raise ArgumentError("block_shape is empty; give a size for each spatial axis")
-    if padding is None:
-        return blocks, ((0, 0),) * len(blocks)
-    given = checks.sequence("padding", padding, "(before, after) pairs")
-    pairs = [checks.integers("a (before, after) pair", p, least=0) for p in given]
-    if [len(pair) for pair in pairs] != [2] * len(blocks):
+    namespace(x)
+    axis, shape = checks.axis(axis, x.ndim), tuple(x.shape)
+    sizes, parts = checked_pieces(sizes, parts)
+    if parts:
+        sizes = (_equal_parts(shape, axis, parts, "parts"),) * parts
+    assert sizes is not None
+    rest = max(shape[axis] - sum(n for n in sizes if n != -1), 0)
+    ends = [0, *accumulate(rest if n == -1 else n for n in sizes)]
+    if ends[-1] != shape[axis]:
         raise ArgumentError(
-            f"padding must be {len(blocks)} (before, after) pairs, one for each block "
-            f"size, but got {tuple(pairs)}"
+            f"sizes must add up to {shape[axis]}, the length of axis {axis} of shape "
+            f"{shape}, but got {sizes}"
         )
-    return blocks, tuple((before, after) for before, after in pairs)
+    return tuple(span(x, axis, range(*ends[k : k + 2])) for k in range(len(sizes)))
 
 
-def space_to_batch_shape(
-    x: Shape, blocks: Shape, padding: Padding, layout: Layout
-) -> Shape:
-    if len(x) != len(blocks) + 2:
+def checked_pieces(
+    sizes: Sequence[int] | None, parts: int | None
+) -> tuple[Shape | None, int | None]:
+    if sizes is None and parts is not None:
+        return None, checks.integer("parts", parts, least=1)
+    if sizes is None or parts is not None or not checked_sizes("sizes", sizes):
+        raise ArgumentError("give either sizes, one for each piece, or parts")
+    return checked_sizes("sizes", sizes), None
+
+
+def _equal_parts(shape: Shape, axis: int, count: int, name: str) -> int:
+    size, left_over = divmod(shape[axis], count)
+    if left_over:
         raise ArgumentError(
-            f"needs rank {len(blocks) + 2} (batch, channels, and an axis for each "
-            f"block size) but got shape {x}"
+            f"{name} must divide {shape[axis]}, the length of axis {axis} of shape "
+            f"{shape}, but got {count}"
         )
-    shape = [x[0] * math.prod(blocks), *x[1:]]
-    steps = zip(blocks, padding, strict=True)
-    for axis, (block, (before, after)) in enumerate(steps, 1 + (layout == "NCHW")):
-        shape[axis], left_over = divmod(before + x[axis] + after, block)
-        if left_over:
-            raise ArgumentError(
-                f"axis {axis} of shape {x} has padded size {before + x[axis] + after}, "
-                f"which block {block} does not divide; padding "
-                f"{(before, after + block - left_over)} would work"
-            )
-    return tuple(shape)
+    return size
+
+
+def _shapes_of(arrays: Sequence[Array]) -> list[Shape]:
+    if not isinstance(arrays, list | tuple) or not arrays:
+        raise ArgumentError("needs a list of one or more tensors")
+    namespace(*arrays)
+    if len(types := {dtype_of(x).name for x in arrays}) > 1:
+        raise ArgumentTypeError(
+            f"needs one type but got {' and '.join(sorted(types))}; convert them first"
+        )
+    return [tuple(x.shape) for x in arrays]

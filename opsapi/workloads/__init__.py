@@ -1,11 +1,13 @@
 """Descriptors, and the workloads that execute them."""
 
 from opsapi.workloads.activation import *
+from opsapi.workloads.blocks import *
 from opsapi.workloads.convolution import *
 from opsapi.workloads.descriptor import *
 from opsapi.workloads.detection import *
 from opsapi.workloads.elementwise import *
 from opsapi.workloads.execution import *
+from opsapi.workloads.filling import *
 from opsapi.workloads.indexing import *
 from opsapi.workloads.linear import *
 from opsapi.workloads.normalization import *
@@ -15,4 +17,5 @@ from opsapi.workloads.rearrangement import *
 from opsapi.workloads.recurrent import *
 from opsapi.workloads.reduction import *
 from opsapi.workloads.resizing import *
+from opsapi.workloads.slicing import *
 from opsapi.workloads.workload import *

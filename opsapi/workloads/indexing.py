@@ -1,3 +1,188 @@
-"""Descriptors: slicing, gathering and scattering."""
+"""Descriptors of layers that gather and scatter at positions that come from data."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opsapi import ops, quant
+from opsapi.arrays import Array, Resident, Shape, checks, namespace
+from opsapi.arrays.indexing import Combine
+from opsapi.errors import ArgumentError
+from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
+from opsapi.quant import Arithmetic, Constant, Function, Infos, Operator, TensorInfo
+from opsapi.workloads.descriptor import blaming, computed, selected, settle
+from opsapi.workloads.movement import shapes_from
+
+__all__ = ["Gather", "GatherNd", "ScatterNd"]
+
+
+class _Gathering:
+    """An index that is out of range gives real zero."""
+
+    __slots__ = ()
+
+    def _operator(self) -> Operator:
+        raise NotImplementedError
+
+    def _indexed(self, x: TensorInfo, indices: TensorInfo) -> range:
+        """Return the axes of ``x`` that the indices replace."""
+        raise NotImplementedError
+
+    def infer(self, x: TensorInfo, indices: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            _check_plain(indices)
+            (shape,) = shapes_from(self._operator(), x, indices)
+        indexed, axis = self._indexed(x, indices), x.axis
+        if axis is not None and axis >= indexed.start:
+            axis = None if axis in indexed else axis + len(shape) - len(x.shape)
+        return (selected(x, shape, axis),)
+
+    def check_constants(self, operands: Sequence[Any]) -> None:
+        x, indices = map(_info, operands)
+        _check_range(operands[1], [x.shape[k] for k in self._indexed(x, indices)])
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        rule = arithmetic.rule("movement", inputs, outputs)
+        operator, after = self._operator(), self.infer(*inputs)
+        return quant.moving(operator, inputs, outputs, rule, moved=after, pads=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gather(_Gathering):
+    """`ops.gather` of the inputs ``x`` and ``indices``."""
+
+    axis: int = 0
+    batch_dims: int = 0
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            count = checks.integer("batch_dims", self.batch_dims, least=0)
+            settle(self, axis=checks.integer("axis", self.axis), batch_dims=count)
+
+    def _operator(self) -> Operator:
+        return partial(ops.gather, axis=self.axis, batch_dims=self.batch_dims)
+
+    def _indexed(self, x: TensorInfo, indices: TensorInfo) -> range:
+        axis = self.axis % len(x.shape)
+        return range(axis, axis + 1)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GatherNd(_Gathering):
+    """`ops.gather_nd` of the inputs ``x`` and ``indices``."""
+
+    batch_dims: int = 0
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            count = checks.integer("batch_dims", self.batch_dims, least=0)
+            settle(self, batch_dims=count)
+
+    def _operator(self) -> Operator:
+        return partial(ops.gather_nd, batch_dims=self.batch_dims)
+
+    def _indexed(self, x: TensorInfo, indices: TensorInfo) -> range:
+        return range(self.batch_dims, self.batch_dims + indices.shape[-1])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScatterNd:
+    """`ops.scatter_nd` of the inputs ``indices``, ``updates`` and, if given, ``x``.
+
+    Without ``x`` it starts from real zeros of ``shape``. Sums and products saturate,
+    except those of 64-bit integers, which wrap.
+    """
+
+    function: Combine
+    shape: Shape | None = None
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("function", self.function, FUNCTIONS)
+            if self.shape is not None:
+                settle(self, shape=checks.integers("shape", self.shape, least=0))
+
+    def infer(
+        self, indices: TensorInfo, updates: TensorInfo, x: TensorInfo | None = None
+    ) -> tuple[TensorInfo]:
+        with blaming(self):
+            _check_plain(indices)
+            base = self._base(updates, x)
+            shapes_from(self._scatter, indices, updates, base)
+        aligned = _aligned(updates, base.shape, len(indices.shape) - 1)
+        passes = aligned and (x is None or aligned == replace(x, name=None))
+        if aligned and passes and self.function in SELECTIONS:
+            return (aligned,)
+        return (computed(base, base.shape),)
+
+    def check_constants(self, operands: Sequence[Any]) -> None:
+        indices, *values = map(_info, operands)
+        _check_range(operands[0], self._base(*values).shape[: indices.shape[-1]])
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        (indices, updates, x, *_), (output,) = (*inputs, *outputs), outputs
+        infos, part = [updates, x], _aligned(output, updates.shape, indices.shape[-1])
+        if self.function in SELECTIONS:
+            rule = arithmetic.rule("movement", infos, outputs)
+            run = quant.overwriting(self._scatter, infos, outputs, rule, part=part)
+        else:
+            rule = arithmetic.rule("scatter", infos, outputs)
+            adds = self.function != "mul"
+            run = quant.combining(self._scatter, infos, outputs, rule, adds=adds)
+        if self.shape is None:
+            return run
+        zero = Resident(quant.code_of(0, output))
+        return lambda i, u: run(
+            i, u, namespace(u).broadcast_to(zero.beside(u), output.shape)
+        )
+
+    def _scatter(self, indices: Array, updates: Array, x: Array) -> Array:
+        return ops.scatter_nd(
+            x, indices=indices, updates=updates, function=self.function
+        )
+
+    def _base(self, updates: TensorInfo, x: TensorInfo | None = None) -> TensorInfo:
+        if self.shape is None and x is not None:
+            return x
+        if self.shape is not None and x is None:
+            return computed(updates, self.shape)
+        raise ArgumentError(
+            "needs either an input x, after indices and updates, or the shape of the "
+            "zeros to start from"
+        )
+
+
+def _aligned(x: TensorInfo, shape: Shape, leading: int) -> TensorInfo | None:
+    """Give the quantization of ``x`` to a shape that differs in its leading axes."""
+    if x.axis is None:
+        return selected(x, shape, None)
+    axis = x.axis + len(shape) - len(x.shape)
+    return selected(x, shape, axis) if x.axis >= leading else None
+
+
+def _info(operand: TensorInfo | Constant) -> TensorInfo:
+    return operand.info if isinstance(operand, Constant) else operand
+
+
+def _check_plain(indices: TensorInfo) -> None:
+    if indices.quantized:
+        raise ArgumentError(f"indices must have no scale but got {indices}")
+
+
+def _check_range(indices: TensorInfo | Constant, lengths: Sequence[int]) -> None:
+    """Refuse constant indices outside of axes of these lengths."""
+    if not isinstance(indices, Constant) or not indices.array.size:
+        return
+    columns = indices.array.reshape(-1, len(lengths)).T
+    for column, n in zip(columns, lengths, strict=True):
+        for index in (int(np.min(column)), int(np.max(column))):
+            if not -n <= index < n:
+                raise ArgumentError(
+                    f"the constant index {index} is outside of an axis of length {n}; "
+                    f"it must be at least {-n} and under {n}"
+                )

@@ -9,5 +9,6 @@ from opsapi.quant.adapters.common import *
 from opsapi.quant.adapters.dynamic_range import *
 from opsapi.quant.adapters.floats import *
 from opsapi.quant.adapters.movement import *
+from opsapi.quant.adapters.scatters import *
 from opsapi.quant.adapters.sums import *
 from opsapi.quant.adapters.tables import *

@@ -11,6 +11,7 @@ import numpy as np
 
 from opsapi.arrays import (
     BOOL,
+    FLOAT32,
     FLOAT64,
     Array,
     Resident,
@@ -43,7 +44,7 @@ def requantizer(x: TensorInfo, output: TensorInfo, rule: Rule) -> Map:
     if isinstance(rule, ScaleAndBias):
         return rule.recoder(source, target)
     if isinstance(rule, ViaFloat) or is_float(x.dtype) or is_float(output.dtype):
-        convert = via_float(lambda real: real, [x], [output], _in_floats(rule))
+        convert = via_float(lambda real: real, [x], [output], in_floats(rule))
         return lambda codes: convert(codes)[0]
     encode = expect(rule, Rescale).encoder([source.scale], target)  # type: ignore[type-abstract]
     return lambda codes: encode(source.centered(codes))
@@ -101,7 +102,7 @@ def joining(operator: Operator, inputs: Infos, parts: Infos, rule: Rule) -> Func
 def code_of(value: float, info: TensorInfo) -> Array:
     """Encode a number on the host: as a scalar, or to broadcast along an axis."""
     if info.quantized or is_float(info.dtype):
-        real = FLOAT64 if info.dtype.itemsize >= 4 else np.float32
+        real = FLOAT32 if info.quantized and info.dtype.itemsize < 4 else FLOAT64
         return np.asarray(info.coding().encode(np.asarray(value, real)))
     low, high = limits(info.dtype)
     if not (low <= value <= high and value == int(value)):
@@ -118,7 +119,8 @@ def _coded_alike(a: TensorInfo, b: TensorInfo) -> bool:
     return a.dtype == b.dtype and bool(np.all(same))
 
 
-def _in_floats(rule: Rule) -> ViaFloat:
+def in_floats(rule: Rule) -> ViaFloat:
+    """Return the rule for real values, to which no multiplier applies."""
     return rule if isinstance(rule, ViaFloat) else ViaFloat()
 
 
@@ -129,7 +131,7 @@ def _each(maps: Sequence[Callable[..., Array]], arrays: Any) -> tuple[Array, ...
 
 def _mixing(operator: Operator, x: TensorInfo, outputs: Infos, rule: Rule) -> Function:
     """Move real values, since no one ratio of scales holds along an output's axis."""
-    decode, ties = x.coding().decode, _in_floats(rule).ties
+    decode, ties = x.coding().decode, in_floats(rule).ties
     maps = [partial(y.coding().encode, ties=ties) for y in outputs]
     return lambda codes, *indices: _each(maps, operator(decode(codes), *indices))
 

@@ -42,3 +42,4 @@ family(
     "Concat",
     {"litert": ByType(uint8=ScaleAndBias(), otherwise=ViaFloat())},
 )
+family("scatter", "ScatterNd that adds, subtracts or multiplies", {})
