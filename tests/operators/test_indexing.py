@@ -15,7 +15,9 @@ from oracles import decode, encode
 
 from benchmarks.layer import Layer, described
 from benchmarks.tflite_model import Tensor
-from opsapi import DescriptorError, TensorInfo, Workload, ops
+from opsapi import Constant, DescriptorError, TensorInfo, Workload, ops
+from opsapi.arrays.places import with_64_bits
+from opsapi.backends import get_backend
 from opsapi.testing import from_numpy, to_numpy
 from opsapi.workloads import Gather, GatherNd, ScatterNd
 
@@ -75,7 +77,8 @@ def wild(rng, shape, dtype="int32"):
 
 
 def check(layer, expected, backend="numpy"):
-    assert_same_bits(*execute(layer, backend), expected)
+    with with_64_bits(get_backend(backend).place):
+        assert_same_bits(*execute(layer, backend), expected)
 
 
 GATHERS = [
@@ -261,6 +264,21 @@ def test_empty_tensors(everywhere):
 
 
 X = TensorInfo((4, 5), "float32")
+
+
+def test_constant_indices_are_checked(everywhere):
+    x = Tensor(np.arange(20, dtype="f4").reshape(4, 5))
+    ends = Tensor(np.int32([[-4, 4], [3, -5]]), constant=True)
+    check(Layer(GatherNd(), [x, ends]), np.float32([4, 15]), everywhere)
+    beyond, updates = Constant(np.int32([[0, 4], [4, 0]])), TensorInfo((2,), "float32")
+    for descriptor, inputs in [
+        (Gather(), [X, beyond]),
+        (GatherNd(), [X, beyond]),
+        (ScatterNd(function="add"), [beyond, updates, X]),
+        (ScatterNd(function="add", shape=(4, 5)), [beyond, updates]),
+    ]:
+        with pytest.raises(DescriptorError, match="index 4 is outside of an axis of"):
+            Workload(descriptor, inputs, backend=everywhere)
 
 
 def integers(*shape, dtype="int32", **options):

@@ -19,6 +19,8 @@ from opsapi import (
     quant,
 )
 from opsapi import workloads as w
+from opsapi.arrays.places import with_64_bits
+from opsapi.backends import get_backend
 from opsapi.quant.profiles.family import PROFILES
 from opsapi.testing import from_numpy, to_numpy
 
@@ -130,7 +132,9 @@ def requantized(rng, real, dtype, axis=None):
 
 
 def check(layer, expected, backend="numpy", profile="armnn"):
-    for actual, y in zip(execute(layer, backend, profile), expected, strict=True):
+    with with_64_bits(get_backend(backend).place):
+        results = execute(layer, backend, profile)
+    for actual, y in zip(results, expected, strict=True):
         assert_same_bits(to_numpy(actual), y)
 
 
