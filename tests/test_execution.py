@@ -250,3 +250,9 @@ def test_a_derived_profile_changes_one_rule(backend):
     tensors = [TensorInfo((6,), "float32")], [TensorInfo((6,), "int8", scale=1)]
     work = Workload(workloads.Quantize(), *tensors, arithmetic=derived)
     assert work.execute(x)[0].tolist() == [0, 2, 2, 0, -2, -2]
+
+
+def test_64_bit_host_arrays_reach_every_backend(backend):
+    x = np.array([1 + 2.0**-40, 3])
+    work = Workload(workloads.Reduce(operation="min"), [TensorInfo((2,), "float64")])
+    assert work.execute(x)[0] == x[0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opsapi.arrays import Array, Place, Spec, assign, default_place, move, place_of
+from opsapi.arrays.places import with_64_bits
 
 Arrays: TypeAlias = tuple[Array, ...]
 Function: TypeAlias = Callable[..., Arrays]
@@ -45,7 +46,8 @@ class Runner(ABC):
         self, inputs: Arrays, out: Arrays | None = None, scratch: Array = None
     ) -> Arrays:
         """Run on arrays from anywhere; results go to ``out`` or by the first input."""
-        placed = tuple(move(x, self.place) for x in inputs)
+        with with_64_bits(self.place):
+            placed = tuple(move(x, self.place) for x in inputs)
         usable = out is not None and all(place_of(y) == self.place for y in out)
         results = self.run(placed, out if usable else None, scratch)
         if out is None:

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opsapi.arrays import Array, Place, Spec, move, namespace, overlaps, quietly
+from opsapi.arrays import (
+    Array,
+    Place,
+    Spec,
+    library,
+    move,
+    namespace,
+    overlaps,
+    quietly,
+)
 from opsapi.arrays.libraries import native_dtype
 from opsapi.arrays.places import with_64_bits
 from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
@@ -28,9 +37,11 @@ class EagerRunner(Runner):
         with self.place.entered(), with_64_bits(self.place):
             results: list[Array] = []
             for result in self._function(*arguments):
+                # An operator may return a view of an input, or of a host constant.
+                borrowed = library(result) == "numpy" and not result.flags.writeable
                 result = move(result, self.place)
-                # An operator that had nothing to do may return a view of its input.
-                if any(overlaps(result, other) for other in (*arguments, *results)):
+                others = (*arguments, *results)
+                if borrowed or any(overlaps(result, other) for other in others):
                     result = namespace(result).asarray(result, copy=True)
                 results.append(result)
         return tuple(results)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from opsapi.arrays import Array, Spec
@@ -40,13 +40,17 @@ class Program:
     code: bytes
     constants: bytes
 
+    def loops(self) -> Iterator[tuple[range, int]]:
+        """Yield the positions of each run of launches, and how often it is made."""
+        start = 0
+        for loop, run in groupby(self.launches, lambda launch: launch.loop):
+            positions = range(start, start := start + len(list(run)))
+            yield positions, loop[1] if loop else 1
+
     def calls(self) -> Iterator[tuple[int, int]]:
         """Yield the position of each launch to make, and the step of its loop."""
-        for loop, run in groupby(
-            range(len(self.launches)), lambda k: self.launches[k].loop
-        ):
-            for step, position in product(range(loop[1] if loop else 1), run):
-                yield position, step
+        for positions, count in self.loops():
+            yield from ((k, step) for step in range(count) for k in positions)
 
 
 class Target(Abilities, Protocol):

@@ -7,8 +7,8 @@
 
 %Wanted = type { ptr, ptr, i64, ptr, i64, i64 }
 ;                class dtype rank shape bytes flags
-%Step = type { ptr, ptr, i64, i64, i64 }
-;              kernel places tasks threads step-of-a-scan
+%Step = type { ptr, ptr, i64, i64, ptr, i64 }
+;              kernel places tasks threads, and at the end of a loop: its start, its length
 %Plan = type { i64, i64, ptr, ptr, ptr, ptr }
 ;              inputs outputs wanted constants first-step end-of-steps
 
@@ -16,8 +16,8 @@
 ; may take a chunk of any share, so nobody ever waits for a thread to turn up.
 %Seat = type { i64, i64, ptr, [104 x i8] }
 ;              chunks-left asleep lock
-%Pool = type { i64, i64, ptr, ptr, i64, [88 x i8], i64, [120 x i8], [$MOST_THREADS x %Seat] }
-;              busy started step slots threads     done             seats
+%Pool = type { i64, i64, ptr, ptr, i64, i64, [80 x i8], i64, [120 x i8], [$MOST_THREADS x %Seat] }
+;              busy started step slots threads time done             seats
 
 @pool = global %Pool zeroinitializer, align 128
 
@@ -84,11 +84,21 @@ run:
   br label %steps
 steps:
   %step = phi ptr [%first, %run], [%step.next, %one]
+  %time = phi i64 [0, %run], [%time.next, %one]
   %finished = icmp eq ptr %step, %end
   br i1 %finished, label %done, label %one
 one:
-  call void @run_step(ptr %step, ptr %slots)
-  %step.next = getelementptr %Step, ptr %step, i64 1
+  call void @run_step(ptr %step, ptr %slots, i64 %time)
+  %fields = load %Step, ptr %step
+  %start = extractvalue %Step %fields, 4
+  %length = extractvalue %Step %fields, 5
+  %closes = icmp ne ptr %start, null
+  %later = add i64 %time, 1
+  %again = icmp slt i64 %later, %length
+  %following = getelementptr %Step, ptr %step, i64 1
+  %step.next = select i1 %again, ptr %start, ptr %following
+  %time.after = select i1 %closes, i64 0, i64 %time
+  %time.next = select i1 %again, i64 %later, i64 %time.after
   br label %steps
 done:
   call void @PyEval_RestoreThread(ptr %thread)
@@ -164,7 +174,7 @@ no:
 }
 
 ; Run one kernel: alone if it is small or another caller has the pool, else shared.
-define internal void @run_step(ptr %step.at, ptr %slots) nounwind {
+define internal void @run_step(ptr %step.at, ptr %slots, i64 %time) nounwind {
 entry:
   %step = load %Step, ptr %step.at
   %threads = extractvalue %Step %step, 3
@@ -178,13 +188,13 @@ alone:
   %kernel = extractvalue %Step %step, 0
   %places = extractvalue %Step %step, 1
   %tasks = extractvalue %Step %step, 2
-  %time = extractvalue %Step %step, 4
   call void %kernel(ptr %slots, ptr %places, i64 %time, i64 0, i64 %tasks)
   ret void
 publish:
-  %done.at = getelementptr %Pool, ptr @pool, i64 0, i32 6
+  %done.at = getelementptr %Pool, ptr @pool, i64 0, i32 7
   store ptr %step.at, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 2)
   store ptr %slots, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 3)
+  store i64 %time, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 5)
   store atomic i64 %threads, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 4) monotonic, align 8
   store atomic i64 0, ptr %done.at monotonic, align 8
   br label %offer
@@ -213,7 +223,7 @@ leave:
 ; Fill a seat with chunks, and start or wake its thread. Seat 0 is the caller's.
 define internal void @offer(i64 %number) nounwind {
 entry:
-  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 9, i64 %number
   %asleep.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
   %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   %started.at = getelementptr %Pool, ptr @pool, i64 0, i32 1
@@ -251,7 +261,7 @@ visit:
   %k = phi i64 [0, %entry], [%k.next, %move]
   %ahead = add i64 %own, %k
   %number = urem i64 %ahead, %seats
-  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 9, i64 %number
   br label %look
 look:
   %left = load atomic i64, ptr %seat monotonic, align 8
@@ -282,11 +292,11 @@ measure:
 run:
   %kernel = extractvalue %Step %step, 0
   %places = extractvalue %Step %step, 1
-  %time = extractvalue %Step %step, 4
+  %time = load i64, ptr getelementptr (%Pool, ptr @pool, i64 0, i32 5)
   call void %kernel(ptr %slots, ptr %places, i64 %time, i64 %begin, i64 %end)
   br label %report
 report:
-  atomicrmw add ptr getelementptr (%Pool, ptr @pool, i64 0, i32 6), i64 1 release
+  atomicrmw add ptr getelementptr (%Pool, ptr @pool, i64 0, i32 7), i64 1 release
   br label %look
 move:
   %k.next = add i64 %k, 1
@@ -300,7 +310,7 @@ done:
 define internal void @serve(ptr %argument) nounwind {
 entry:
   %number = ptrtoint ptr %argument to i64
-  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 8, i64 %number
+  %seat = getelementptr %Pool, ptr @pool, i64 0, i32 9, i64 %number
   %asleep.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
   %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   %lock = load ptr, ptr %lock.at

@@ -24,6 +24,7 @@ _CYCLES_PER_THREAD = 8000
 
 _BYTE = np.dtype("uint8")
 _READABLE, _WRITABLE = 0x101, 0x501  # NumPy's flags: contiguous, aligned, writable.
+_STEP_BYTES = 48
 _METH_FASTCALL = 0x80
 
 _new_builtin = ctypes.PYFUNCTYPE(
@@ -119,33 +120,23 @@ class LoadedProgram:
             for specs, flags in ((program.inputs, _READABLE), (written, _WRITABLE))
             for s in specs
         ]
-        kernels = [
-            [
+        steps = tables.of_bytes(bytes(_STEP_BYTES * len(program.launches)))
+        first, rows = (
+            steps.ctypes.data,
+            steps.view(np.uint64).reshape(-1, _STEP_BYTES // 8),
+        )
+        for row, launch in zip(rows, program.launches, strict=True):
+            kernel, places = (
                 self._library.address(launch.symbol),
                 tables.address(launch.operands),
-                launch.tasks,
-                min(
-                    threads,
-                    launch.tasks,
-                    launch.cost // _CYCLES_PER_THREAD,
-                    _MOST_THREADS,
-                ),
-            ]
-            for launch in program.launches
-        ]
-        steps = [[*kernels[position], step] for position, step in program.calls()]
-        constants, first = (
-            tables.of_bytes(program.constants).ctypes.data,
-            tables.address(steps),
-        )
+            )
+            worth = min(launch.tasks, launch.cost // _CYCLES_PER_THREAD, _MOST_THREADS)
+            row[:4] = kernel, places, launch.tasks, min(threads, worth)
+        for positions, count in program.loops():
+            rows[positions[-1], 4:] = first + _STEP_BYTES * positions[0], count
+        constants = tables.of_bytes(program.constants).ctypes.data
         counts = len(program.inputs), len(program.outputs)
-        plan = [
-            *counts,
-            tables.address(wanted),
-            constants,
-            first,
-            first + 40 * len(steps),
-        ]
+        plan = [*counts, tables.address(wanted), constants, first, first + steps.size]
         return np.array(plan, np.uint64)
 
     def attempt(

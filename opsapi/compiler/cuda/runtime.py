@@ -40,7 +40,6 @@ class LoadedProgram:
                 (self._module.get_function(launch.symbol), (launch.tasks // BLOCK,))
                 for launch in program.launches
             ]
-        self._calls = list(program.calls())
 
     def _is_ready(self, x: Any, spec: Spec) -> bool:
         return (
@@ -76,7 +75,7 @@ class LoadedProgram:
         pointers = [
             [slots[k] + n for k, n in launch.operands] for launch in program.launches
         ]
-        for position, step in self._calls:
+        for position, step in program.calls():
             kernel, grid = self._kernels[position]
             kernel(grid, (BLOCK,), (*pointers[position], step))
         return out
