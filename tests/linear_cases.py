@@ -84,12 +84,12 @@ def fully_connected(rng):
     return descriptor, x, (units, 2 * pairs), 0
 
 
-def matmul(rng):
+def matmul(rng, stacks=3):
     flip_x, flip_y, asymmetric = rng.random(3) < 0.5
     descriptor = workloads.BatchMatMul(
         transpose_x=flip_x, transpose_y=flip_y, asymmetric_quantize_inputs=asymmetric
     )
-    stack, (m, k, n) = _ints(rng, 1, 3, rng.integers(4)), _ints(rng, 2, 30, 3)
+    stack, (m, k, n) = _ints(rng, 1, 3, rng.integers(stacks + 1)), _ints(rng, 2, 30, 3)
     first, second = ([n if rng.random() < 0.7 else 1 for n in stack] for _ in "xy")
     x = (*first, *((k, m) if flip_x else (m, k)))
     y = (*second[rng.integers(len(stack) + 1) :], *((n, k) if flip_y else (k, n)))
@@ -174,7 +174,9 @@ def _fit(rng, descriptor, x, weights, output, kind, bias_type):
     sums = descriptor.product(x.array.shape, weights.array.shape).operator(*steps)
     channels, reach = sums.shape[-1], np.iinfo(output.array.dtype).max // 2
     unit = np.broadcast_to(np.float64(x.scale) * weights.scale, channels)
-    ratio = min(reach / (sums.std() + 1), 0.2) * rng.uniform(0.5, 2)
+    ratio = min(reach / (sums.std() + 1), rng.choice([0.2, 0.2, 2])) * rng.uniform(
+        0.5, 2
+    )
     if kind == "near ties" and bias_type:
         ratio = reach * 2.0 ** -rng.uniform(20, 24 if weights.bits else 27)
     if kind == "ties":
@@ -188,4 +190,20 @@ def _fit(rng, descriptor, x, weights, output, kind, bias_type):
     output.scale = np.float32(scale)
     scales = np.float32(x.scale * weights.scale)
     axis = None if weights.axis is None else 0
-    return Tensor(np.rint(bias).astype(bias_type or "int64"), scales, 0, axis, True)
+    limit = 2.0 ** (40 if bias_type == "int64" else 30)
+    bias = np.clip(np.rint(bias), -limit, limit).astype(bias_type or "int32")
+    return Tensor(bias, scales, axis=axis, constant=True)
+
+
+def by_hand(descriptor, x, weights, bias=None, *, dtype="int8", scale=1.0):
+    """Return a layer of these codes, of scale 1 unless given as a `Tensor`."""
+    x = x if isinstance(x, Tensor) else Tensor(np.asarray(x, dtype), 1.0)
+    if not isinstance(weights, Tensor):
+        weights = Tensor(np.int8(weights), 1.0, constant=True)
+    inputs = [x, weights]
+    if bias is not None:
+        inputs.append(Tensor(np.asarray(bias), x.scale * weights.scale, constant=True))
+    shape = descriptor.product(x.array.shape, weights.array.shape).shape
+    return with_tflite(
+        descriptor, inputs, Tensor(np.zeros(shape, x.array.dtype), scale)
+    )

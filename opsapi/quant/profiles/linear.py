@@ -106,7 +106,8 @@ _FLOAT32 = FloatMultiplier(precision="float32", ties="even")
 _AS_THE_BIAS = ByBias(int32=_DOUBLE, otherwise=_WIDE)
 _PLAIN = ByType(int16=_WIDE, otherwise=_DOUBLE)
 _BIASED = ByType(int16=_AS_THE_BIAS, otherwise=_DOUBLE)
-_DENSE = ByWeights(int16=_AS_THE_BIAS, otherwise=FloatMultiplier())
+_DENSE = ByWeights(int16=_WIDE, otherwise=FloatMultiplier())
+_MICRO_INT16 = ByWeights(int16=_WIDE, otherwise=_AS_THE_BIAS)
 
 
 def _cmsis_convolution(rule: Rule) -> Rule:
@@ -155,8 +156,8 @@ family(
     "FullyConnected",
     {
         **_litert(_DENSE, _FLOAT32, int4=True),
-        "tflm": ByType(int8=_DOUBLE, int16=_AS_THE_BIAS, otherwise=_DENSE),
-        **_cmsis_single(_AS_THE_BIAS, _DENSE),
+        "tflm": ByType(int8=_DOUBLE, int16=_MICRO_INT16, otherwise=_DENSE),
+        **_cmsis_single(_MICRO_INT16, _DENSE),
     },
 )
 family("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
@@ -183,11 +184,7 @@ _dynamic(
         "xnnpack": Delegated(rule=_FUSED, otherwise=_hybrid_convolution(_ASYMMETRIC)),
     },
 )
-_dynamic(
-    "depthwise_convolution",
-    "DepthwiseConvolution2d",
-    {"litert": _ASYMMETRIC, "xnnpack": _WEIGHTS_FIRST},
-)
+_dynamic("depthwise_convolution", "DepthwiseConvolution2d", {"litert": _ASYMMETRIC})
 _dynamic(
     "transpose_convolution", "TransposeConvolution2d", _litert(_ASYMMETRIC, _FUSED)
 )
