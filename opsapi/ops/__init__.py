@@ -16,4 +16,5 @@ from opsapi.ops.recurrent import *
 from opsapi.ops.reduction import *
 from opsapi.ops.resizing import *
 from opsapi.ops.slicing import *
+from opsapi.ops.softmax import *
 from opsapi.ops.transposed_convolution import *

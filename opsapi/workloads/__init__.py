@@ -18,4 +18,5 @@ from opsapi.workloads.recurrent import *
 from opsapi.workloads.reduction import *
 from opsapi.workloads.resizing import *
 from opsapi.workloads.slicing import *
+from opsapi.workloads.softmax import *
 from opsapi.workloads.workload import *

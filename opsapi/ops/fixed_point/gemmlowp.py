@@ -10,7 +10,17 @@ from __future__ import annotations
 
 import math
 
-from opsapi.arrays import INT32, Array, astype, clamp, dtype_of, limits, namespace
+from opsapi.arrays import (
+    INT32,
+    INT64,
+    Array,
+    astype,
+    clamp,
+    dtype_of,
+    limits,
+    namespace,
+    total,
+)
 from opsapi.quant.rescaling import high_multiply, rounding_shift
 
 
@@ -105,6 +115,33 @@ def inverse_sqrt(x: Array, /) -> tuple[Array, Array]:
     return xp.where(x > 1, fraction, _code(1, like=x)), clamp(11 - pairs, 0, 12)
 
 
+def log(x: Array, /, *, integer_bits: Array | int) -> Array:
+    """Compute ``log(x)`` of int32 numbers of at least 1.0, with 5 integer bits.
+
+    It writes ``x`` as ``2**(power / 2) * r``, with ``r`` between √½ and 1. Of the two
+    ways to scale it, the one that does not saturate gives the smaller ``r``.
+    """
+    xp, root = namespace(x), _code(math.sqrt(0.5), like=x)
+    length, shorter = bit_length(x), bit_length(multiply(x, root))
+    odd = saturating_shift(multiply(x << (31 - length), root), 1)
+    even = xp.where(shorter < length, _code(1, like=x), x << (31 - length))
+    quarters = xp.maximum(4 * length - 3, 4 * shorter - 1) + 4 * (integer_bits - 31)
+    coarse = multiply(quarters << 23, _code(math.log(2), like=x))
+    return saturating_shift(coarse + _log_near_one(xp.minimum(odd, even)), 1)
+
+
+def narrowed_sum(x: Array, /, *, axis: int, most: int) -> tuple[Array, Array | int]:
+    """Write a sum of int32 values from 0 to ``most`` as ``int32 * 2**bits``.
+
+    ``bits`` is even, and is 0 unless a runtime's own sum would overflow.
+    """
+    if most * x.shape[axis] <= limits(INT32)[1]:
+        return total(x, axes=(axis,), dtype=INT32), 0
+    wide = total(x, axes=(axis,), dtype=INT64)
+    bits = (bit_length(wide >> 31) + 1) & -2
+    return astype(wide >> bits, INT32), astype(bits, INT32)
+
+
 def _point(x: Array) -> int:
     """Count the bits of a fraction that come after the point."""
     return 8 * dtype_of(x).itemsize - 1
@@ -137,3 +174,17 @@ def _two_over_one_plus(x: Array) -> Array:
         error = _code(1, 2, like=x) - multiply(half, result)
         result = result + saturating_shift(multiply(result, error), 2)
     return result
+
+
+def _log_near_one(r: Array) -> Array:
+    """Estimate ``log(r * 2**0.25)`` by a rational function, with 6 integer bits."""
+    root = 2**0.25
+    centre = _code(1 / root, like=r)
+    p, q = (r >> 1) + (centre + 1) // 2, (r - centre) << 1
+    square = multiply(q, q)
+    cubic = multiply(multiply(q, square), _code(11 / 240 * root, like=r))
+    inner = (
+        q + multiply(square, _code(root / 20, like=r)) + _code(2 / root - root, like=r)
+    )
+    below = multiply(p, inner) + multiply(q, _code(root / 4, like=r))
+    return multiply(rounding_shift(multiply(q, r) + cubic, 6), one_over_one_plus(below))

@@ -1,0 +1,50 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+from opsapi.arrays import (
+    Array,
+    astype,
+    checks,
+    divide,
+    dtype_of,
+    namespace,
+    total,
+    widest_float,
+)
+from opsapi.ops.common import operator, reals
+from opsapi.ops.normalization import finite
+from opsapi.ops.reduction import reduce
+
+__all__ = ["log_softmax", "softmax"]
+
+
+@operator
+def softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
+    """Compute ``exp(beta * x) / sum(exp(beta * x))`` along an axis.
+
+    The maximum is subtracted first, so nothing overflows, and the sum is taken in
+    float64. ``beta`` is at least 0. The result has the type of ``x``.
+    """
+    weights = namespace(x).exp(_exponents(x, beta, axis))
+    whole = _sum(weights, axis)
+    share = divide(namespace(x).ones_like(whole), whole)
+    return astype(weights * share, dtype_of(x))
+
+
+@operator
+def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
+    """Compute ``beta * x - log(sum(exp(beta * x)))`` along an axis, like `softmax`."""
+    xp, exponents = namespace(x), _exponents(x, beta, axis)
+    return astype(exponents - xp.log(_sum(xp.exp(exponents), axis)), dtype_of(x))
+
+
+def _exponents(x: Array, beta: float, axis: int) -> Array:
+    (real,), beta = reals(x), finite("beta", beta, least=0)
+    over = checks.axis(axis, x.ndim)
+    gaps = real - reduce(real, operation="max", axes=over, keep_dims=True)
+    return gaps if beta == 1 else gaps * beta
+
+
+def _sum(x: Array, axis: int) -> Array:
+    return astype(total(x, axes=(axis % x.ndim,), dtype=widest_float(x)), dtype_of(x))
