@@ -1,12 +1,132 @@
-"""Activation functions."""
+"""Activation functions. Each takes floats, and returns their type and shape."""
 
 from __future__ import annotations
 
-from opsapi.arrays import Array, Shape, astype, checks, dtype_of, namespace
+import math
+
+from opsapi.arrays import (
+    Array,
+    Shape,
+    astype,
+    checks,
+    clamp,
+    divide,
+    dtype_of,
+    namespace,
+)
+from opsapi.arrays.special import erf
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import along, operator, reals
 
-__all__ = ["prelu"]
+__all__ = [
+    "affine",
+    "bounded_relu",
+    "elu",
+    "gelu",
+    "hard_swish",
+    "leaky_relu",
+    "prelu",
+    "relu",
+    "sigmoid",
+    "softplus",
+    "square",
+    "tanh",
+]
+
+
+@operator
+def sigmoid(x: Array, /) -> Array:
+    """Compute ``1 / (1 + exp(-x))``."""
+    (real,) = reals(x)
+    return astype(1 / (1 + namespace(x).exp(-real)), dtype_of(x))
+
+
+@operator
+def tanh(x: Array, /, *, gain: float = 1.0, input_gain: float = 1.0) -> Array:
+    """Compute ``gain * tanh(input_gain * x)``."""
+    real, outer, inner = reals(x, gain, input_gain)
+    y = namespace(x).tanh(real if input_gain == 1 else inner * real)
+    return astype(y if gain == 1 else outer * y, dtype_of(x))
+
+
+@operator
+def affine(x: Array, /, *, gain: float = 1.0, offset: float = 0.0) -> Array:
+    """Compute ``gain * x + offset``, rounding the product and then the sum."""
+    real, factor, term = reals(x, gain, offset)
+    return astype(factor * real + term, dtype_of(x))
+
+
+@operator
+def relu(x: Array, /) -> Array:
+    """Compute ``max(x, 0)``. NaN stays NaN."""
+    (real,) = reals(x)
+    return astype(clamp(real, 0.0, math.inf), dtype_of(x))
+
+
+@operator
+def bounded_relu(x: Array, /, *, upper: float, lower: float = 0.0) -> Array:
+    """Compute ``min(max(x, lower), upper)``. NaN stays NaN."""
+    check_bounds(lower, upper)
+    (real,) = reals(x)
+    return astype(clamp(real, float(lower), float(upper)), dtype_of(x))
+
+
+def check_bounds(lower: float, upper: float) -> None:
+    if not lower <= upper:
+        raise ArgumentError(f"lower must be at most upper but got {lower} and {upper}")
+
+
+@operator
+def softplus(x: Array, /) -> Array:
+    """Compute ``log(1 + exp(x))``, in a form that does not overflow."""
+    xp, (real,) = namespace(x), reals(x)
+    return astype(relu(real) + xp.log1p(xp.exp(-xp.abs(real))), dtype_of(x))
+
+
+@operator
+def leaky_relu(x: Array, /, *, alpha: float) -> Array:
+    """Compute ``alpha * x`` where ``x < 0``, and ``x`` elsewhere."""
+    real, slope = reals(x, alpha)
+    return astype(namespace(x).where(real < 0, slope * real, real), dtype_of(x))
+
+
+@operator
+def elu(x: Array, /, *, alpha: float = 1.0) -> Array:
+    """Compute ``alpha * (exp(x) - 1)`` where ``x < 0``, and ``x`` elsewhere."""
+    xp, (real, factor) = namespace(x), reals(x, alpha)
+    return astype(xp.where(real < 0, factor * xp.expm1(real), real), dtype_of(x))
+
+
+@operator
+def square(x: Array, /) -> Array:
+    """Compute ``x * x``."""
+    (real,) = reals(x)
+    return astype(real * real, dtype_of(x))
+
+
+@operator
+def hard_swish(x: Array, /) -> Array:
+    """Compute ``x * min(max(x + 3, 0), 6) / 6``, from left to right."""
+    real, six = reals(x, 6)
+    real = clamp(real, -3.0, math.inf)  # So that -inf gives 0.
+    return astype(divide(real * clamp(real + 3, 0.0, 6.0), six), dtype_of(x))
+
+
+@operator
+def gelu(x: Array, /, *, approximate: bool = False) -> Array:
+    """Compute ``x * (1 + erf(x / sqrt(2))) / 2``.
+
+    With ``approximate``, ``tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))`` stands for
+    the erf. Either way the error is a few ulp of ``x``, not of a tiny result.
+    """
+    (real,) = reals(x)
+    real = clamp(real, -40.0, math.inf)  # So that -inf gives 0.
+    if not approximate:
+        return astype(0.5 * real * (1 + erf(real * math.sqrt(0.5))), dtype_of(x))
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u).
+    slope = -math.sqrt(8 / math.pi)
+    decay = namespace(x).exp(real * (slope + 0.044715 * slope * (real * real)))
+    return astype(real / (1 + decay), dtype_of(x))
 
 
 @operator

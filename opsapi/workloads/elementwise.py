@@ -1,3 +1,249 @@
-"""Descriptors: unary, binary, comparison and logical operators."""
+"""Descriptors of unary, binary, comparison and logical operators."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, get_args
+
+from opsapi import ops, quant
+from opsapi.arrays import BOOL, Array, DType, Shape, astype, checks, is_integer
+from opsapi.errors import ArgumentError
+from opsapi.ops.elementwise import (
+    ON_INTEGERS,
+    BinaryOperation,
+    ComparisonOperation,
+    LogicalOperation,
+    UnaryOperation,
+)
+from opsapi.ops.fixed_point import binary
+from opsapi.ops.fixed_point.unary import Unary
+from opsapi.quant import Arithmetic, Function, Infos, Rule, TensorInfo
+from opsapi.workloads.descriptor import (
+    FUSED_BOUNDS,
+    FusedActivation,
+    blaming,
+    check_real,
+    computed,
+    selected,
+)
+
+__all__ = ["Comparison", "ElementwiseBinary", "ElementwiseUnary", "LogicalBinary"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ElementwiseUnary:
+    """`ops.unary` of the input ``x``."""
+
+    layers: ClassVar[tuple[str, ...]] = ("ElementwiseUnary", "Floor")
+
+    operation: UnaryOperation
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("operation", self.operation, get_args(UnaryOperation))
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            if self.operation == "logical_not":
+                _check_bool(x=x)
+            elif not (is_integer(x.dtype) and self.operation in ON_INTEGERS):
+                check_real(x=x)
+        return (computed(x, x.shape),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        name, operator = self.operation, partial(ops.unary, operation=self.operation)
+        if not inputs[0].quantized:
+            return _on_stored_values(operator, outputs)
+        family = name if name in ("abs", "exp", "log", "rsqrt", "sqrt") else "unary"
+        rule = narrow_rule(arithmetic, family, inputs, outputs)
+        return Unary(name, operator, {}, *inputs, *outputs).bind(rule)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ElementwiseBinary:
+    """`ops.binary` of the inputs ``a`` and ``b``, and then ``activation``.
+
+    ``shift_int16`` is LiteRT's ``pot_scale_int16``: see `quant.CommonScale`.
+    """
+
+    layers: ClassVar[tuple[str, ...]] = (
+        "ElementwiseBinary",
+        "Addition",
+        "Subtraction",
+        "Multiplication",
+        "Division",
+        "Maximum",
+        "Minimum",
+    )
+
+    operation: BinaryOperation
+    activation: FusedActivation = "none"
+    shift_int16: bool = False
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("operation", self.operation, get_args(BinaryOperation))
+            checks.choice("activation", self.activation, FUSED_BOUNDS)
+            if self.shift_int16 not in (False, self.operation in ("add", "sub")):
+                raise ArgumentError("shift_int16 must be False, or True in add or sub")
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            shape = _paired_shape(a, b)
+            if a.dtype == BOOL:
+                raise ArgumentError("needs numbers but got bool; use LogicalBinary")
+        if self.operation in ("maximum", "minimum") and _coded_alike(a, b):
+            return (selected(a, shape, None),)
+        return (computed(a, shape),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        operator = partial(ops.binary, operation=self.operation)
+        selects = self.operation in ("maximum", "minimum")
+        others = selects or self.operation in ("power", "floor_div")
+        family = "binary" if others else self.operation
+        rule = narrow_rule(arithmetic, family, inputs, outputs)
+        if not inputs[0].quantized:
+            function = _on_stored_values(operator, outputs)
+        elif selects and _coded_alike(*inputs, *outputs):
+            function = _on_stored_values(operator)
+        else:
+            quant.check_scale(inputs[0], outputs[0])
+            function = self._on_codes(operator, inputs, outputs, rule)
+        return quant.clamped(function, outputs[0], FUSED_BOUNDS[self.activation], rule)
+
+    def _on_codes(
+        self, operator: quant.Operator, inputs: Infos, outputs: Infos, rule: Rule
+    ) -> Function:
+        quant.expect(rule, quant.ViaFloat, *_RULES.get(self.operation, ()))
+        if self.operation == "power":
+            return binary.power(inputs, outputs, rule)
+        if isinstance(rule, quant.ViaFloat):
+            return quant.via_float(operator, inputs, outputs, rule)
+        if isinstance(rule, quant.WeightedSum):
+            return binary.weighted_sum(operator, inputs, outputs)
+        if isinstance(rule, quant.FixedPointQuotient):
+            return binary.quotient(inputs, outputs)
+        if not isinstance(rule, quant.CommonScale):
+            return product(inputs, outputs, rule)
+        shifts = self.shift_int16 and rule.shifts
+        degree = 2 if self.operation == "squared_difference" else 1
+        return (
+            shifts and binary.by_shifts(operator, inputs, outputs)
+        ) or binary.on_common_scale(operator, inputs, outputs, rule, degree=degree)
+
+
+_RULES: dict[str, tuple[type[Rule], ...]] = {
+    "add": (quant.CommonScale, quant.WeightedSum),
+    "sub": (quant.CommonScale, quant.WeightedSum),
+    "squared_difference": (quant.CommonScale,),
+    "mul": (quant.Rescale,),
+    "div": (quant.FixedPointQuotient,),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """`ops.compare` of the inputs ``a`` and ``b``: of real values, if quantized."""
+
+    operation: ComparisonOperation
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("operation", self.operation, get_args(ComparisonOperation))
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            return (TensorInfo(_paired_shape(a, b), BOOL),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        operator = partial(ops.compare, operation=self.operation)
+        if not inputs[0].quantized:
+            return _on_stored_values(operator, outputs)
+        family = "equality" if self.operation in ("equal", "not_equal") else "ordering"
+        rule = narrow_rule(arithmetic, family, inputs, outputs)
+        if isinstance(rule, quant.FixedPointComparison):
+            return binary.comparison(operator, inputs)
+        if _coded_alike(*inputs) and isinstance(rule, quant.ViaFloat):
+            return _on_stored_values(operator, outputs)
+        return quant.via_float(operator, inputs, outputs, rule)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogicalBinary:
+    """`ops.logical` of the inputs ``a`` and ``b``."""
+
+    operation: LogicalOperation
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            checks.choice("operation", self.operation, get_args(LogicalOperation))
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo]:
+        with blaming(self):
+            _check_bool(a=a, b=b)
+            return (TensorInfo(checks.broadcast(a.shape, b.shape), BOOL),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        return _on_stored_values(
+            partial(ops.logical, operation=self.operation), outputs
+        )
+
+
+def narrow_rule(
+    arithmetic: Arithmetic, family: str, inputs: Infos, outputs: Infos
+) -> Rule:
+    """Return a family's rule, or a float one unless all inputs are codes of 16 bits."""
+    narrow = all(x.quantized and x.dtype.itemsize <= 2 for x in inputs)
+    rule = arithmetic.rule(family, inputs, outputs)
+    return rule if narrow or isinstance(rule, quant.ViaFloat) else quant.ViaFloat()
+
+
+def product(inputs: Infos, outputs: Infos, rule: Rule) -> Function:
+    """Multiply codes exactly, as they broadcast, and rescale."""
+
+    def multiply(a: Array, b: Array, dtype: DType) -> Array:
+        return astype(a, dtype) * astype(b, dtype)
+
+    shape = outputs[0].shape
+    inputs = [_broadcast(x, shape) for x in inputs]
+    axes = [x.axis for x in inputs]
+    return quant.accumulating(multiply, inputs, outputs, rule, terms=1, axes=axes)
+
+
+def _broadcast(x: TensorInfo, shape: Shape) -> TensorInfo:
+    if x.axis is None:
+        return replace(x, shape=shape)
+    axis = None if x.shape[x.axis] == 1 else x.axis + len(shape) - len(x.shape)
+    return replace(x, shape=shape, axis=axis)
+
+
+def _on_stored_values(operator: quant.Operator, unscaled: Infos = ()) -> Function:
+    if any(y.quantized for y in unscaled):
+        raise ArgumentError(
+            f"the inputs have no scale, so the output must have none, but got "
+            f"{unscaled[0]}; Quantize gives it one"
+        )
+    return lambda *arrays: (operator(*arrays),)
+
+
+def _coded_alike(*tensors: TensorInfo) -> bool:
+    codings = {(t.scale, t.zero_point) for t in tensors}
+    return len(codings) == 1 and all(t.axis is None for t in tensors)
+
+
+def _paired_shape(a: TensorInfo, b: TensorInfo) -> Shape:
+    if a.dtype != b.dtype or a.quantized != b.quantized:
+        raise ArgumentError(
+            f"a and b must have one type, and both a scale or neither, but got {a} and "
+            f"{b}; Cast, Quantize and Dequantize convert"
+        )
+    return checks.broadcast(a.shape, b.shape)
+
+
+def _check_bool(**tensors: TensorInfo) -> None:
+    for name, info in tensors.items():
+        if info.dtype != BOOL:
+            raise ArgumentError(
+                f"{name} must be bool but got {info.dtype}; compare or cast it"
+            )

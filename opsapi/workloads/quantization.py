@@ -1,17 +1,19 @@
-"""Descriptors of conversions between real values and codes."""
+"""Descriptors of conversions between types, and between reals and codes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, ClassVar
 
-from opsapi import quant
-from opsapi.arrays import FLOAT32, INT32, is_float
-from opsapi.errors import DescriptorError
+from opsapi import ops, quant
+from opsapi.arrays import FLOAT32, INT32, as_dtype, is_float
+from opsapi.errors import ArgumentError, DescriptorError
+from opsapi.ops.quantization import level_step
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
-from opsapi.workloads.descriptor import blaming, check_real
+from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
-__all__ = ["Dequantize", "Quantize"]
+__all__ = ["Cast", "Dequantize", "FakeQuantization", "Quantize"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,9 +37,13 @@ class Quantize:
         if x.quantized:
             rule = arithmetic.rule("requantize", inputs, outputs)
             return quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
-        return quant.via_float(
-            lambda x: x, inputs, outputs, arithmetic.rule("quantize", inputs, outputs)
-        )
+        rule = arithmetic.rule("quantize", inputs, outputs)
+        quant.expect(rule, quant.ViaFloat, quant.FloatMultiplier)
+        if not isinstance(rule, quant.FloatMultiplier):
+            return quant.via_float(lambda x: x, inputs, outputs, rule)
+        quant.check_scale(x, output)
+        encode = rule.encoder([1], output.coding())
+        return lambda real: (encode(real),)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,3 +64,54 @@ class Dequantize:
                 "integers"
             )
         return quant.via_float(lambda x: x, inputs, outputs, quant.ViaFloat())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cast:
+    """`ops.cast` of the input ``x``. As in Arm NN and LiteRT, it casts stored values.
+
+    So it ignores scales: `Quantize` and `Dequantize` keep real values.
+    """
+
+    layers: ClassVar[tuple[str, ...]] = (
+        "Cast",
+        "ConvertFp16ToFp32",
+        "ConvertFp32ToFp16",
+    )
+
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            settle(self, dtype=as_dtype(self.dtype).name)
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        return (TensorInfo(x.shape, self.dtype),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        return lambda x: (ops.cast(x, dtype=self.dtype),)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FakeQuantization:
+    """`ops.fake_quantize` of the float input ``x``."""
+
+    lower: float = -6.0
+    upper: float = 6.0
+    bits: int = 8
+    codes: bool = False
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            level_step(self.lower, self.upper, self.bits)
+            if self.codes not in (False, True):
+                raise ArgumentError("codes must be True or False")
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        if not is_float(x.dtype):
+            raise DescriptorError(f"{self} needs a float x but got {x}; Dequantize it")
+        return (computed(x, x.shape),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        operator = partial(ops.fake_quantize, **asdict(self))
+        return lambda x: (operator(x),)

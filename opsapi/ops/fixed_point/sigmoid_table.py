@@ -20,6 +20,7 @@ from opsapi.arrays import (
     lookup,
     namespace,
 )
+from opsapi.quant.profiles.activation import exponent_near
 
 # Entry i is 65536 * logistic(i / 24), rounded. These entries are one higher.
 _RAISED = (
@@ -47,12 +48,6 @@ def tanh(codes: Array, /, *, scale: float) -> Array:
     xp, position = namespace(codes), _position(codes, scale, exact=(-12, -11))
     y = (_interpolated(xp.abs(position), 8) - 2**23 + 128) >> 8
     return astype(xp.where(position < 0, -y, y), INT16)
-
-
-def exponent_near(scale: float, /) -> int | None:
-    """Return ``k`` if LiteRT takes this scale for ``2**k``."""
-    exponent = math.log2(scale)
-    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 
 
 def _position(codes: Array, scale: float, exact: tuple[int, ...]) -> Array:

@@ -7,9 +7,10 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from opsapi.arrays import FLOAT64, Array, Resident, clamp, is_float, is_integer
+from opsapi.arrays import FLOAT64, Array, Resident, clamp, is_float, is_integer, quietly
 from opsapi.errors import ArgumentError
-from opsapi.quant.rules import Rule
+from opsapi.quant.profiles.elementwise import WeightedSum
+from opsapi.quant.rules import FloatMultiplier, Rule
 from opsapi.quant.tensors import TensorInfo
 
 __all__ = ["Function", "Operator", "check_scale", "clamped", "expect"]
@@ -39,14 +40,21 @@ def check_scale(x: TensorInfo, output: TensorInfo) -> None:
 
 
 def clamped(
-    function: Function, output: TensorInfo, bounds: tuple[float, float] | None
+    function: Function,
+    output: TensorInfo,
+    bounds: tuple[float, float] | None,
+    rule: Rule | None = None,
 ) -> Function:
-    """Limit a function's one result to the codes of two real values."""
+    """Limit a function's one result to the codes of two real values.
+
+    Under a ``rule`` of XNNPACK's, those codes are rounded as it does: to even, after
+    the zero point is added.
+    """
     if bounds is None:
         return function
     real = FLOAT64 if output.dtype.itemsize == 8 else np.float32
     low, high = (
-        Resident(output.coding().encode(np.asarray(end, real))) for end in bounds
+        Resident(_limit(np.asarray(end, real), output, rule)) for end in bounds
     )
 
     def run(*arrays: Array) -> tuple[Array]:
@@ -54,3 +62,14 @@ def clamped(
         return (clamp(y, low.beside(y), high.beside(y)),)
 
     return run
+
+
+@quietly
+def _limit(real: Array, output: TensorInfo, rule: Rule | None) -> Array:
+    coding, even = output.coding(), FloatMultiplier(precision="float32", ties="even")
+    if not (output.quantized and (rule == even or isinstance(rule, WeightedSum))):
+        return coding.encode(real)
+    zero_point = coding.zero_point.astype(real.dtype)
+    return coding.rounded(
+        np.rint(real / coding.scale + zero_point) - zero_point, "even"
+    )

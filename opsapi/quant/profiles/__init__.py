@@ -1,6 +1,7 @@
 """What each runtime does in each family of operators, as data."""
 
 from opsapi.quant.profiles.activation import *
+from opsapi.quant.profiles.choosing import *
 from opsapi.quant.profiles.conversion import *
 from opsapi.quant.profiles.elementwise import *
 from opsapi.quant.profiles.linear import *

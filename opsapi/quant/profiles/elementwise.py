@@ -1,3 +1,138 @@
-"""Unary, binary and comparison operators."""
+"""Binary operators and comparisons."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opsapi.quant.profiles.choosing import (
+    DelegatedBytes,
+    Kernel,
+    delegates,
+)
+from opsapi.quant.profiles.family import family
+from opsapi.quant.rules import (
+    ByType,
+    DoubleRounding,
+    FixedPoint,
+    FloatMultiplier,
+    Rule,
+    SingleRounding,
+    ViaFloat,
+)
+from opsapi.quant.tensors import Infos
+
+__all__ = [
+    "ByBroadcast",
+    "CommonScale",
+    "FixedPointComparison",
+    "FixedPointQuotient",
+    "WeightedSum",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByBroadcast(Rule):
+    """Chooses ``alike`` for inputs whose shapes are equal but for leading ones."""
+
+    alike: Rule
+    otherwise: Rule
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        rank = len(outputs[0].shape)
+        shapes = {(1,) * (rank - len(x.shape)) + x.shape for x in inputs}
+        return (self.alike if len(shapes) == 1 else self.otherwise).on(inputs, outputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonScale(Kernel):
+    """Bring both inputs to twice the larger scale, with spare bits; combine; rescale.
+
+    All three steps use ``rounding``. With ``shifts``, a layer that asks for it only
+    shifts its int16 inputs, if every scale is a power of two.
+    """
+
+    rounding: FixedPoint = DoubleRounding()  # noqa: RUF009
+    shifts: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedSum(Kernel):
+    """Weigh bytes by multipliers of 21 bits, add, and round once, with ties up."""
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        return all(delegates([x], outputs, (2**-10, _UNDER_256)) for x in inputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedPointQuotient(Kernel):
+    """Multiply by the divisor's reciprocal, from Newton's method, and rescale."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedPointComparison(Kernel):
+    """Compare real values rounded to 256ths, if both scales are under 1."""
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        small = all(np.all(x.coding().scale < 1) for x in inputs)
+        return small and super().takes(inputs, outputs)
+
+
+_UNDER_256 = 256 - 2**-16
+_LITERT_SUM = CommonScale(shifts=True)
+_XNNPACK_SUM = WeightedSum(otherwise=_LITERT_SUM)
+
+family(
+    "add",
+    "ElementwiseBinary: add",
+    {
+        "litert": _LITERT_SUM,
+        "tflm": CommonScale(),
+        # TensorFlow Lite Micro keeps a broadcast from CMSIS-NN.
+        "cmsis-nn-single": ByBroadcast(
+            alike=CommonScale(rounding=SingleRounding()), otherwise=CommonScale()
+        ),
+        "xnnpack": _XNNPACK_SUM,
+    },
+)
+family(
+    "sub",
+    "ElementwiseBinary: sub",
+    {
+        "litert": _LITERT_SUM,
+        "tflm": CommonScale(),
+        "xnnpack": _XNNPACK_SUM,
+    },
+)
+family(
+    "mul",
+    "ElementwiseBinary: mul",
+    {
+        "litert": DoubleRounding(),
+        "cmsis-nn-single": ByBroadcast(
+            alike=SingleRounding(), otherwise=DoubleRounding()
+        ),
+        "xnnpack": DelegatedBytes(
+            rule=FloatMultiplier(precision="float32", ties="even"),
+            otherwise=DoubleRounding(),
+            ratios=(2**-16, _UNDER_256),
+        ),
+    },
+)
+family("div", "ElementwiseBinary: div", {"litert": FixedPointQuotient()})
+family(
+    "squared_difference",
+    "ElementwiseBinary: squared_difference",
+    {
+        "litert": ByType(int8=CommonScale(), otherwise=ViaFloat()),
+        "tflm": ByType(int8=CommonScale(), int16=CommonScale(), otherwise=ViaFloat()),
+    },
+)
+family("binary", "ElementwiseBinary: maximum, minimum, power, floor_div", {})
+family("equality", "Comparison: equal, not_equal", {"litert": FixedPointComparison()})
+family(
+    "ordering",
+    "Comparison: the other four",
+    {"litert": ByType(int16=ViaFloat(), otherwise=FixedPointComparison())},
+)
