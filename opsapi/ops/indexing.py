@@ -15,10 +15,12 @@ from opsapi.arrays import (
     INT32,
     INT64,
     Array,
+    DType,
     Shape,
     as_dtype,
     astype,
     checks,
+    clamp,
     dtype_of,
     filled,
     is_integer,
@@ -148,40 +150,42 @@ def _depth(shape: Shape, indices: Array) -> int:
 
 
 def _located(indices: Array, length: int) -> Array:
-    """Count indices from the front. Those out of range become -1."""
-    wide = max(length, limits(dtype_of(indices))[1]) >= 2**31
-    xp, index = namespace(indices), astype(indices, INT64 if wide else INT32)
-    inside = (index >= -length) & (index < length)
-    index = xp.where(index < 0, index + length, index)
-    return xp.where(inside, index, filled((), -1, like=index))
+    """Count indices from the front. Those out of range become -1 or ``length``."""
+    dtype = _index_type(length)
+    wide = INT64 if limits(dtype_of(indices))[1] >= 2**31 else dtype
+    index = astype(clamp(astype(indices, wide), -length - 1, length), dtype)
+    return namespace(index).where(index < 0, index + length, index)
+
+
+def _index_type(length: int) -> DType:
+    return INT32 if length < 2**30 else INT64
 
 
 def _flattened(indices: Array, shape: Shape) -> Array:
     """Turn coordinates into row-major positions. Those out of range become -1."""
-    xp, dtype = namespace(indices), INT64 if math.prod(shape) >= 2**31 else INT32
+    xp, dtype = namespace(indices), _index_type(math.prod(shape))
     flat = astype(filled(tuple(indices.shape[:-1]), 0, like=indices), dtype)
     for k, length in enumerate(shape):
         index = astype(_located(indices[..., k], length), dtype)
-        inside = (flat >= 0) & (index >= 0)
+        inside = (flat >= 0) & (index >= 0) & (index < length)
         flat = xp.where(inside, flat * length + index, filled((), -1, like=flat))
     return flat
 
 
 def _taken(x: Array, picks: Array, axis: int, batch_dims: int, fill: float) -> Array:
-    """Gather by positions that are in range, or -1 for ``fill``."""
+    """Gather by positions counted from the front; any out of range gives ``fill``."""
     xp, shape, value = namespace(x, picks), tuple(x.shape), held(fill, x)
     own = tuple(picks.shape[batch_dims:])
     result = (*shape[:axis], *own, *shape[axis + 1 :])
     if not shape[axis] or 0 in result:
         return filled(result, value, like=x)
-    batch, count = math.prod(shape[:batch_dims]), math.prod(own)
-    source = (batch, math.prod(shape[batch_dims:axis]), shape[axis], -1)
-    x, picks = xp.reshape(x, source), xp.reshape(picks, (batch, 1, count, 1))
-    inside = picks >= 0
-    picks = xp.where(inside, picks, filled((), 0, like=picks))
-    if batch == 1:
-        y = xp.take(x, xp.reshape(picks, (count,)), axis=2)
+    count, ones = math.prod(own), (1,) * x.ndim
+    lined = (*shape[:batch_dims], *ones[batch_dims:axis], count, *ones[axis + 1 :])
+    picks = xp.reshape(picks, lined)
+    safe = clamp(picks, 0, shape[axis] - 1)
+    if batch_dims:
+        wide = astype(safe, INT64) if library(safe) == "torch" else safe
+        y = xp.take_along_axis(x, wide, axis=axis)
     else:
-        wide = astype(picks, INT64) if library(picks) == "torch" else picks
-        y = xp.take_along_axis(x, wide, axis=2)
-    return xp.reshape(xp.where(inside, y, filled((), value, like=y)), result)
+        y = xp.take(x, xp.reshape(safe, (count,)), axis=axis)
+    return xp.reshape(xp.where(safe == picks, y, filled((), value, like=y)), result)
