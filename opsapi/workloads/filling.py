@@ -78,7 +78,7 @@ class Fill:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         codes = np.broadcast_to(quant.code_of(self.value, *outputs), self.shape)
-        return lambda: (codes.copy(),)
+        return lambda: (codes,)
 
 
 class _Measure:

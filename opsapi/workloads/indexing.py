@@ -125,6 +125,7 @@ class ScatterNd:
         _check_range(operands[0], self._base(*values).shape[: indices.shape[-1]])
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        # Zeros to start from are coded as the output is.
         (indices, updates, x, *_), (output,) = (*inputs, *outputs), outputs
         infos, part = [updates, x], _aligned(output, updates.shape, indices.shape[-1])
         if self.function in SELECTIONS:

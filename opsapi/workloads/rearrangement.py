@@ -148,12 +148,17 @@ class Concat(_Join):
         shape = self._shape(inputs)
         axis = self.axis % len(shape)
         full = [x for x in inputs if x.shape[axis]] or inputs[:1]
-        if all(x.axis == axis for x in full):
-            scales = np.concatenate([np.asarray(x.scale) for x in full])
-            points = [np.broadcast_to(x.zero_point, x.shape[axis]) for x in full]
-            joined: Any = {"scale": scales, "zero_point": np.concatenate(points)}
-            return (TensorInfo(shape, full[0].dtype, **joined, axis=axis),)
-        return (_shared(full, shape, full[0].axis),)
+        if {x.axis for x in full} - {None} != {axis} or not all(
+            x.quantized for x in full
+        ):
+            return (_shared(full, shape, full[0].axis),)
+        joined: Any = {
+            name: np.concatenate(
+                [np.broadcast_to(getattr(x, name), x.shape[axis]) for x in full]
+            )
+            for name in ("scale", "zero_point")
+        }
+        return (TensorInfo(shape, full[0].dtype, **joined, axis=axis),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         sizes = [x.shape[self.axis] for x in inputs]

@@ -308,10 +308,7 @@ def test_tflm_pads_blocks_with_an_arbitrary_code():
 
 
 @pytest.mark.parametrize("runtime", ["litert", "xnnpack"])
-@pytest.mark.parametrize(
-    ("zero_point", "faulty", "right"),
-    [(0, [0, -56], [0, 127]), (90, [0, -56], [90, 110])],
-)
+@pytest.mark.parametrize(("zero_point", "right"), [(0, [0, 127]), (90, [90, 110])])
 def test_litert_scatters_add_codes(runtime, zero_point, right):
     updates = Tensor(np.int8([100, 100]), scale=1, zero_point=zero_point)
     descriptor = w.ScatterNd(function="add", shape=(2,))

@@ -16,8 +16,6 @@ from oracles import decode, encode
 from benchmarks.layer import Layer, described
 from benchmarks.tflite_model import Tensor
 from opsapi import Constant, DescriptorError, TensorInfo, Workload, ops
-from opsapi.arrays.places import with_64_bits
-from opsapi.backends import get_backend
 from opsapi.testing import from_numpy, to_numpy
 from opsapi.workloads import Gather, GatherNd, ScatterNd
 
@@ -77,8 +75,7 @@ def wild(rng, shape, dtype="int32"):
 
 
 def check(layer, expected, backend="numpy"):
-    with with_64_bits(get_backend(backend).place):
-        assert_same_bits(*execute(layer, backend), expected)
+    assert_same_bits(*execute(layer, backend), expected)
 
 
 GATHERS = [

@@ -19,8 +19,6 @@ from opsapi import (
     quant,
 )
 from opsapi import workloads as w
-from opsapi.arrays.places import with_64_bits
-from opsapi.backends import get_backend
 from opsapi.quant.profiles.family import PROFILES
 from opsapi.testing import from_numpy, to_numpy
 
@@ -132,8 +130,7 @@ def requantized(rng, real, dtype, axis=None):
 
 
 def check(layer, expected, backend="numpy", profile="armnn"):
-    with with_64_bits(get_backend(backend).place):
-        results = execute(layer, backend, profile)
+    results = execute(layer, backend, profile)
     for actual, y in zip(results, expected, strict=True):
         assert_same_bits(to_numpy(actual), y)
 
@@ -307,6 +304,8 @@ def test_joins_pass_on_what_their_inputs_share():
 
     a, b = rows(1, 2), rows(3, 4)
     assert w.Concat(axis=0).infer(a, rows(), b) == (rows(1, 2, 3, 4),)
+    pieces = w.Splitter(axis=0, sizes=(1, 2)).infer(rows(1, 2, 3))
+    assert w.Concat(axis=0).infer(*pieces) == (rows(1, 2, 3),)
     assert w.Concat(axis=1).infer(a, a)[0].scale == (1, 2)
     assert [w.Stack(axis=k).infer(a, a)[0].axis for k in (0, 1, -1)] == [1, 0, 0]
     for descriptor in (w.Concat(axis=1), w.Stack(axis=0)):
