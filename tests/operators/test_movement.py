@@ -141,6 +141,13 @@ def check_outputs(descriptor, inputs, outputs, backend="numpy", profile="armnn")
 
 
 @every_case
+def test_codes_move_on_every_backend(everywhere, rng, case):
+    x = random_tensor(rng, SHAPE, "int8")
+    expected = [encode(y, "int8", **x.parameters) for y in wanted(case, decode(x))]
+    check(Layer(CASES[case][0], [x]), expected, everywhere)
+
+
+@pytest.mark.parametrize("case", ["split evenly", "pad"])
 def test_requantized_on_every_backend(everywhere, rng, case):
     x = random_tensor(rng, SHAPE, "int8")
     outputs = [requantized(rng, y, "int8") for y in wanted(case, decode(x))]
