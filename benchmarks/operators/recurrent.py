@@ -103,6 +103,7 @@ def lstm_operator(descriptor: Any, tensors: Tensors) -> Operator:
         "fusedActivationFunction": _ACTIVATIONS[descriptor.activation],
         "cellClip": descriptor.cell_clip or 0,
         "projClip": descriptor.projection_clip or 0,
+        "asymmetricQuantizeInputs": descriptor.asymmetric_quantize_inputs,
     }
     name, options = "LSTM", "LSTMOptions"
     if len(shape) == 3:
@@ -120,8 +121,10 @@ def lstm_operator(descriptor: Any, tensors: Tensors) -> Operator:
     return Operator(name, inputs, [y], options, fields, inner)
 
 
-def basic_layer(rng: Any, batch: int, inputs: int, units: int, scale: float) -> Layer:
-    """Draw a `QuantizedLstm` whose matrices have this scale."""
+def basic_layer(
+    rng: Any, batch: int, inputs: int, units: int, scale: float, *, skew: float = 1
+) -> Layer:
+    """Draw a `QuantizedLstm` of this weight scale. ``skew`` multiplies the biases'."""
 
     def codes(shape: Any, dtype: str = "uint8", **options: Any) -> Tensor:
         fixed = (2.0**-7, 128) if dtype == "uint8" else (2.0**-11, 0)
@@ -134,7 +137,7 @@ def basic_layer(rng: Any, batch: int, inputs: int, units: int, scale: float) -> 
     matrix = codes((4 * units, inputs + units), constant=True)
     matrix.scale, matrix.zero_point = scale, int(rng.integers(110, 146))
     offsets = rng.normal(0, 40 / scale, 4 * units).astype("int32")
-    bias = Tensor(offsets, scale / 128, constant=True)
+    bias = Tensor(offsets, skew * scale / 128, constant=True)
     t = {"x": x, "hidden": hidden, "cell": cell}
     for k, gate in enumerate(("input", "cell", "forget", "output")):
         rows = slice(k * units, (k + 1) * units)

@@ -27,6 +27,7 @@ from opsapi.arrays import (
 )
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import operator, reals
+from opsapi.ops.reduction import flag
 
 __all__ = ["lstm", "sequence_lstm"]
 
@@ -288,9 +289,7 @@ def gates_of(weights: Collection[str]) -> tuple[str, ...]:
 
 
 def time_axis_of(time_major: bool) -> int:
-    if not isinstance(time_major, bool):
-        raise ArgumentError(f"time_major must be True or False but got {time_major!r}")
-    return 0 if time_major else 1
+    return 0 if flag("time_major", time_major) else 1
 
 
 def checked_size(name: str, value: float | None) -> float | None:

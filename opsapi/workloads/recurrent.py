@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from opsapi import quant
-from opsapi.arrays import INT16, Array, checks, is_float
+from opsapi.arrays import FLOAT32, INT16, Array, checks, is_float
 from opsapi.errors import ArgumentError
-from opsapi.ops.fixed_point.lstm import Tensors, integer_cell
+from opsapi.ops.fixed_point.dynamic_lstm import DynamicCell
+from opsapi.ops.fixed_point.lstm import Tensors
+from opsapi.ops.fixed_point.lstm_variants import integer_cell
 from opsapi.ops.recurrent import (
     GATES,
     Cell,
@@ -23,6 +26,7 @@ from opsapi.ops.recurrent import (
     gates_of,
     time_axis_of,
 )
+from opsapi.ops.reduction import flag
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real, settle
 
@@ -89,19 +93,35 @@ class _Recurrent:
                     f"the state keeps its quantization, so an output must be {wanted}, "
                     f"but got {given}; the outputs may be left out"
                 )
+        if not x.quantized:
+            return self._on_reals(inputs, outputs, arithmetic)
+        tensors = self._settings.tensors(x, hidden, cell, weights)
         rule = arithmetic.rule(self.family, inputs, outputs)
-        if x.quantized:
-            tensors = self._settings.tensors(x, hidden, cell, weights)
-            return _running(integer_cell(tensors, rule), weights, self.time_axis)
-        run = _running(self._settings.real_cell(), weights, self.time_axis)
-        real = quant.real_type(x)
-        sources = [info.coding() for info in (x, hidden, cell, *weights.values())]
-        target = x.coding()
+        return _running(integer_cell(tensors, rule), weights, self.time_axis)
+
+    def _on_reals(
+        self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
+    ) -> Function:
+        (x, hidden, cell), weights = inputs[:3], _named(inputs[3:])
+        real, rule = self._settings.real_cell(), quant.Rule()
+        matrices = {name: w for name, w in weights.items() if len(w.shape) == 2}
+        named = {"x": x, "hidden": hidden, "cell": cell, **weights}
+        decoders: dict[str, Callable[[Array], Array]] = {
+            name: partial(info.coding().decode, real=quant.real_type(x))
+            for name, info in named.items()
+        }
+        if _is_dynamic(x, matrices):
+            rule = arithmetic.rule("dynamic_lstm", inputs, outputs)
+            quant.expect(rule, quant.ViaFloat, quant.DynamicRange)
+        if isinstance(rule, quant.DynamicRange):
+            asymmetric = self._settings.asymmetric_quantize_inputs
+            real = DynamicCell(real, x, hidden, weights, rule, asymmetric=asymmetric)
+            decoders |= {name: lambda codes: codes for name in matrices}
+        run, encode = _running(real, weights, self.time_axis), x.coding().encode
 
         def on_reals(*arrays: Array) -> tuple[Array, ...]:
-            pairs = zip(sources, arrays, strict=True)
-            results = run(*(source.decode(a, real) for source, a in pairs))
-            return tuple(map(target.encode, results))
+            pairs = zip(decoders.values(), arrays, strict=True)
+            return tuple(map(encode, run(*(decode(a) for decode, a in pairs))))
 
         return on_reals
 
@@ -142,10 +162,12 @@ class _Settings(_Recurrent):
     gate_scales: tuple[float | None, ...] | None = None
     hidden_scale: float | None = None
     hidden_zero_point: int = 0
+    asymmetric_quantize_inputs: bool = False
 
     def __post_init__(self) -> None:
         with blaming(self):
             real = self.real_cell()
+            flag("asymmetric_quantize_inputs", self.asymmetric_quantize_inputs)
             scale = checked_size("hidden_scale", self.hidden_scale)
             zero_point = checks.integer("hidden_zero_point", self.hidden_zero_point)
             if zero_point and scale is None:
@@ -189,7 +211,8 @@ class Lstm(_Settings):
     The outputs are the next ``hidden`` and ``cell``. For quantized tensors,
     ``gate_scales`` are the scales of the sums of the input, forget, cell and output
     gates before layer norm, and ``hidden_scale`` and ``hidden_zero_point`` describe the
-    hidden state before the projection.
+    hidden state before the projection. ``asymmetric_quantize_inputs`` is LiteRT's
+    option for a float ``x`` that meets int8 matrices.
     """
 
 
@@ -257,8 +280,12 @@ class QuantizedLstm(_Recurrent):
                     f"{info}; QLstm takes others"
                 )
         super()._check_types(x, hidden, cell, weights)
-        if len({_quantization(w) for w in weights.values() if len(w.shape) == 2}) > 1:
-            raise ArgumentError("the matrices must share their scale and zero point")
+        kinds = {_quantization(w) for w in weights.values()}
+        if len(kinds) > 2 or any(w.axis is not None for w in weights.values()):
+            raise ArgumentError(
+                "the matrices must share one scale and zero point, and so must the "
+                "biases"
+            )
 
 
 def _named(weights: Sequence[TensorInfo | None]) -> Named:
@@ -272,6 +299,14 @@ def _running(arithmetic: Cell, names: Named, time_axis: int | None) -> Function:
         return arithmetic.run(x, hidden, cell, weights, time_axis)
 
     return run
+
+
+def _is_dynamic(x: TensorInfo, matrices: Named) -> bool:
+    """Tell whether float32 rows meet int8 matrices that have no zero point."""
+    return x.dtype == FLOAT32 and all(
+        w.dtype == "int8" and not (w.zero_point or w.axis or 0 in (*w.shape, *x.shape))
+        for w in matrices.values()
+    )
 
 
 def _quantization(info: TensorInfo) -> tuple[Any, ...]:
@@ -321,7 +356,7 @@ def _check_biases(tensors: Tensors) -> None:
         else:
             factor, weight = tensors.x.scale, weights[f"input_to_{part}"]
         unit = np.ravel(weight.coding().scale) * factor
-        # Files round these scales, which the runtimes never read.
+        # Files round these scales.
         agrees = bias.scale is None or np.allclose(bias.scale, unit, rtol=0.02, atol=0)
         if bias.dtype not in ("int32", "int64") or bias.zero_point or not agrees:
             raise ArgumentError(

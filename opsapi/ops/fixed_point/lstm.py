@@ -1,4 +1,4 @@
-"""The LSTM cell on integers, as each runtime rounds it.
+"""The LSTM cell on integers, as LiteRT rounds it.
 
 A gate's sum is int16, by default of scale 2**-12. A table takes it to the gate's value,
 an int16 whose scale is `IntegerCell.unit`. In between, such numbers are held as int32.
@@ -15,35 +15,23 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import (
-    FLOAT32,
     INT16,
     INT32,
     INT64,
     Array,
     Resident,
-    Ties,
     astype,
     clamp,
-    divide,
     limits,
     lookup,
     namespace,
-    nearest,
-    sqrt,
     total,
 )
-from opsapi.ops.fixed_point import gemmlowp, sigmoid_table
+from opsapi.ops.fixed_point import gemmlowp
 from opsapi.ops.recurrent import Cell, gates_of, rows_times
 from opsapi.quant import (
-    BasicLstm,
-    GemmlowpLstm,
     Rescale,
-    Rule,
-    TableLstm,
     TensorInfo,
-    ViaFloat,
-    expect,
-    requantizer,
     rounding_shift,
 )
 from opsapi.quant.coding import Coding
@@ -68,13 +56,6 @@ class Tensors:
     gate_scales: Mapping[str, float]
     cell_clip: float | None
     projection_clip: float | None
-
-
-def integer_cell(tensors: Tensors, rule: Rule) -> Cell:
-    """Return the cell that follows this rule."""
-    expect(rule, *_CELLS)
-    kind = next(kind for kind in _CELLS if isinstance(rule, kind))
-    return _CELLS[kind](tensors, rule)
 
 
 def stacked(weights: Mapping[str, TensorInfo], name: str) -> TensorInfo:
@@ -147,7 +128,7 @@ class IntegerCell(Cell):
 
     @property
     def cell_scale(self) -> Any:
-        return 2.0 ** _exponent(self.tensors.cell.scale)
+        return 2.0 ** exponent(self.tensors.cell.scale)
 
     @property
     def exposed(self) -> TensorInfo:
@@ -164,7 +145,7 @@ class IntegerCell(Cell):
 
     def scaler(self, scales: list[Any], target: Any) -> Map:
         """Return the map from units of ``prod(scales)`` to int32 of ``target``."""
-        return _scaler(self.rule.rescale, scales, target)
+        return int32_scaler(self.rule.rescale, scales, target)
 
     def sum_scaler(self, scales: list[Any], target: Any) -> Map:
         """Return the `scaler` of the gates' matrix products."""
@@ -172,12 +153,12 @@ class IntegerCell(Cell):
 
     def cell_scaler(self, scales: list[Any], target: Any) -> Map:
         """Return the `scaler` of the two terms of the cell state."""
-        return lambda x: rounding_shift(x, _exponent(target / math.prod(scales)))
+        return lambda x: rounding_shift(x, exponent(target / math.prod(scales)))
 
     def table(self, *, tanh: bool, scale: float) -> Resident:
         """Tabulate the tanh or the logistic of every int16 of this scale."""
         function = gemmlowp.tanh if tanh else gemmlowp.logistic
-        return _tabulated(function, integer_bits=15 + _exponent(scale))
+        return tabulated(function, integer_bits=15 + exponent(scale))
 
     def gate_table(self, gate: str) -> Resident:
         return self.table(tanh=gate == "cell", scale=GATE_SCALE)
@@ -192,27 +173,27 @@ class IntegerCell(Cell):
         return max(zero - steps, low + 1), min(zero + steps, high)
 
     def feed(self, x: Array, matrix: Array, bias: Array | None) -> Array:
-        return astype(_short(self._fed(self._from_x(x, matrix, bias))), INT16)
+        return astype(short(self._fed(self._from_x(x, matrix, bias))), INT16)
 
     def recur(self, sums: Array, hidden: Array, matrix: Array) -> Array:
-        return _add(sums, self._recurred(self._from_hidden(hidden, matrix)))
+        return short_sum(sums, self._recurred(self._from_hidden(hidden, matrix)))
 
     def peep(self, gate: str, sums: Array, cell: Array, weights: Array) -> Array:
-        return _add(sums, self._peepholes[gate](_times(weights, cell)))
+        return short_sum(sums, self._peepholes[gate](_times(weights, cell)))
 
     def activate(self, gate: str, sums: Array) -> Array:
-        return _looked_up(self._tables[gate], sums)
+        return looked_up(self._tables[gate], sums)
 
     def complement(self, forget: Array) -> Array:
         return self.one - forget
 
     def remember(self, forget: Array, cell: Array, admit: Array, new: Array) -> Array:
         kept = self._kept(_times(forget, cell))
-        cell = _add(kept, self._admitted(_times(admit, new)))
+        cell = short_sum(kept, self._admitted(_times(admit, new)))
         return astype(clamp(cell, *self._cell_range), INT16)
 
     def expose(self, output: Array, cell: Array) -> Array:
-        product = _times(output, _looked_up(self._tanh_of_cell, cell))
+        product = _times(output, looked_up(self._tanh_of_cell, cell))
         return self._to_exposed(self._exposed(product))
 
     def project(self, hidden: Array, matrix: Array, bias: Array | None) -> Array:
@@ -224,7 +205,7 @@ class IntegerCell(Cell):
         """Normalize as LiteRT does, with 10 bits after the point."""
         xp, count = namespace(sums), max(sums.shape[1], 1)
         scale = self.tensors.weights[f"{gate}_norm"].coding().scale
-        first, second = _moments(sums)
+        first, second = moments(sums)
         mean = xp.sign(first) * (xp.abs(first) * 1024 // count)
         variance = astype((second * (2**20 // count) - mean * mean) >> 20, INT32)
         guard = int(np.clip(10000 * scale, 1, 2**30))
@@ -232,170 +213,39 @@ class IntegerCell(Cell):
         centered = sums * 1024 - astype(mean, INT32)
         standard = rounding_shift(gemmlowp.multiply(centered, fraction), bits)
         y = astype(standard, INT64) * astype(gain, INT64) + astype(bias, INT64)
-        return _short(self._gains[gate](rounding_shift(y, 10)))
+        return short(self._gains[gate](rounding_shift(y, 10)))
 
 
-class TableCell(IntegerCell):
-    """The cell of TensorFlow Lite Micro and CMSIS-NN."""
-
-    @property
-    def cell_scale(self) -> Any:
-        return self.tensors.cell.scale
-
-    @property
-    def exposed(self) -> TensorInfo:
-        return self.tensors.hidden
-
-    def sum_scaler(self, scales: list[Any], target: Any) -> Map:
-        rule = self.rule.wide if self.tensors.x.dtype == INT16 else self.rule.rescale
-        scale = _scaler(rule, scales, target)
-        return (lambda x: _short(scale(x))) if self.rule.saturates_terms else scale
-
-    def cell_scaler(self, scales: list[Any], target: Any) -> Map:
-        return self.scaler(scales, target)
-
-    def table(self, *, tanh: bool, scale: float) -> Resident:
-        function = sigmoid_table.tanh if tanh else sigmoid_table.logistic
-        return _tabulated(function, scale=2.0 ** _exponent(scale))
-
-
-class BasicCell(IntegerCell):
-    """LiteRT's basic cell, whose products are gemmlowp's on 16 bits."""
-
-    def __init__(self, tensors: Tensors, rule: Any) -> None:
-        super().__init__(tensors, rule)
-        self._tanh = self.table(tanh=True, scale=GATE_SCALE)
-
-    def feed(self, x: Array, matrix: Array, bias: Array | None) -> Array:
-        return self._from_x(x, matrix, bias)
-
-    def recur(self, sums: Array, hidden: Array, matrix: Array) -> Array:
-        recurrent = astype(self._from_hidden(hidden, matrix), INT64)
-        return _short(self._fed(sums + recurrent))
-
-    def remember(self, forget: Array, cell: Array, admit: Array, new: Array) -> Array:
-        admitted = rounding_shift(_fraction_of(admit, new), 4)
-        return astype(_add(_fraction_of(forget, cell), admitted), INT16)
-
-    def expose(self, output: Array, cell: Array) -> Array:
-        tanh = _looked_up(self._tanh, gemmlowp.saturating_shift(cell, 1))
-        return self._to_exposed(rounding_shift(_fraction_of(output, tanh), 8))
-
-
-class RoundedCell(IntegerCell):
-    """Arm NN's cell: real arithmetic, rounded to a scale after each part.
-
-    The gates' values have the cell state's scale, or 2**-15 if that is finer.
-    """
-
-    def __init__(self, tensors: Tensors, rule: Any) -> None:
-        self.unit = max(float(tensors.cell.coding().scale), 2.0**-15)
-        self.one = round(1 / self.unit)
-        super().__init__(tensors, rule)
-        self._requantized = requantizer(tensors.exposed, tensors.hidden, rule)
-
-    @property
-    def cell_scale(self) -> Any:
-        return self.tensors.cell.scale
-
-    @property
-    def exposed(self) -> TensorInfo:
-        return self.tensors.exposed
-
-    def sum_scale(self, gate: str) -> float:
-        return self.tensors.gate_scales.get(gate, GATE_SCALE)
-
-    def scaler(self, scales: list[Any], target: Any) -> Map:
-        return _scaler(self.rule, scales, target)
-
-    def cell_scaler(self, scales: list[Any], target: Any) -> Map:
-        return self.scaler(scales, target)
-
-    def table(self, *, tanh: bool, scale: float) -> Resident:
-        return _tabulated(
-            _rounded, tanh=tanh, scale=scale, unit=self.unit, ties=self.rule.ties
-        )
-
-    def gate_table(self, gate: str) -> Resident:
-        normalized = f"{gate}_norm" in self.tensors.weights
-        scale = GATE_SCALE if normalized else self.sum_scale(gate)
-        return self.table(tanh=gate == "cell", scale=scale)
-
-    def clip_range(self, size: float | None, of: TensorInfo) -> tuple[int, int]:
-        if size is None:
-            return limits(of.dtype)
-        low, high = of.coding().encode(np.array([-size, size], FLOAT32), self.rule.ties)
-        return int(low), int(high)
-
-    def expose(self, output: Array, cell: Array) -> Array:
-        y = super().expose(output, cell)
-        return y if "projection" in self.tensors.weights else self._requantized(y)
-
-    def normalize(self, gate: str, sums: Array, gain: Array, bias: Array) -> Array:
-        xp, count = namespace(sums), sums.shape[1]
-        scale = self.tensors.weights[f"{gate}_norm"].coding().scale
-        step = float(self.tensors.x.coding().scale * scale * 1024)
-        first, second = _moments(sums)
-        spread = sqrt(astype(count * second - first * first, FLOAT32))
-        centered = astype(count * astype(sums, INT64) - first, FLOAT32)
-        standard = divide(centered, xp.where(spread == 0, 1.0, spread) * step)
-        gained = nearest(standard, ties=self.rule.ties) * (
-            astype(gain, FLOAT32) * float(scale)
-        )
-        y = nearest(gained, ties=self.rule.ties) * step
-        y = y + astype(bias, FLOAT32) * float(scale / 1024)
-        return _SUMS.encode(y, self.rule.ties)
-
-
-_CELLS: dict[type[Rule], type[IntegerCell]] = {
-    GemmlowpLstm: IntegerCell,
-    TableLstm: TableCell,
-    BasicLstm: BasicCell,
-    ViaFloat: RoundedCell,
-}
-_SUMS = Coding(INT16, GATE_SCALE, 0)
-
-
-def _scaler(rule: Rescale, scales: list[Any], target: Any) -> Map:
+def int32_scaler(rule: Rescale, scales: list[Any], target: Any) -> Map:
     return rule.encoder(scales, Coding(INT32, target, 0))
 
 
-def _exponent(power_of_two: Any) -> int:
+def exponent(power_of_two: Any) -> int:
     return round(math.log2(power_of_two))
 
 
 @lru_cache(maxsize=32)
-def _tabulated(function: Callable[..., Array], **options: Any) -> Resident:
+def tabulated(function: Callable[..., Array], **options: Any) -> Resident:
     return Resident(function(np.arange(-(2**15), 2**15, dtype=INT16), **options))
 
 
-def _rounded(x: Array, *, tanh: bool, scale: float, unit: float, ties: Ties) -> Array:
-    real = x * np.float64(scale)
-    y = np.tanh(real) if tanh else (1 + np.tanh(real / 2)) / 2
-    return Coding(INT16, unit, 0).encode(y.astype(FLOAT32), ties)
-
-
-def _looked_up(table: Resident, x: Array) -> Array:
+def looked_up(table: Resident, x: Array) -> Array:
     return astype(lookup(table.beside(x), astype(x, INT32) + 2**15), INT32)
 
 
-def _short(x: Array) -> Array:
+def short(x: Array) -> Array:
     return clamp(x, *limits(INT16))
 
 
-def _add(x: Array, term: Array) -> Array:
+def short_sum(x: Array, term: Array) -> Array:
     """Add an int32 to a value in the range of int16, saturating to that range."""
-    return _short(astype(x, INT32) + clamp(term, -(2**16), 2**16))
+    return short(astype(x, INT32) + clamp(term, -(2**16), 2**16))
 
 
 def _times(a: Array, b: Array) -> Array:
     return astype(a, INT32) * astype(b, INT32)
 
 
-def _fraction_of(fraction: Array, x: Array) -> Array:
-    return astype(gemmlowp.multiply(astype(x, INT16), fraction), INT32)
-
-
-def _moments(x: Array) -> tuple[Array, Array]:
+def moments(x: Array) -> tuple[Array, Array]:
     """Sum each row, and its squares."""
     return total(x, axes=(1,), dtype=INT64), total(x * x, axes=(1,), dtype=INT64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opsapi.arrays import Array
 from opsapi.quant.profiles.family import family
+from opsapi.quant.profiles.linear import DynamicRange
 from opsapi.quant.rescaling import Multiplier, single_rounding
 from opsapi.quant.rules import (
     DoubleRounding,
@@ -95,5 +96,10 @@ family(
         "cmsis-nn": TableLstm(saturates_terms=False),
         "cmsis-nn-single": TableLstm(rescale=SingleRounding(), saturates_terms=False),
     },
+)
+family(
+    "dynamic_lstm",
+    "Lstm and UnidirectionalSequenceLstm, of float32 with int8 weights",
+    {"litert": DynamicRange()},
 )
 family("quantized_lstm", "QuantizedLstm", {"litert": BasicLstm()})
