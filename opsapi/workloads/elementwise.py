@@ -117,7 +117,7 @@ class ElementwiseBinary:
     ) -> Function:
         quant.expect(rule, quant.ViaFloat, *_RULES.get(self.operation, ()))
         if self.operation == "power":
-            return binary.power(inputs, outputs, rule)
+            operator = binary.power
         if isinstance(rule, quant.ViaFloat):
             return quant.via_float(operator, inputs, outputs, rule)
         if isinstance(rule, quant.WeightedSum):

@@ -1,10 +1,13 @@
 """Functions of one input, and Prelu, against the real runtimes."""
 
+import ctypes
+import platform
+
 import numpy as np
 import pytest
 
 from benchmarks.tflite_model import Tensor
-from differential import compare
+from differential import OUTPUTS, compare
 from differential.pointwise import (
     TYPES,
     assert_not_copied,
@@ -16,6 +19,7 @@ from differential.pointwise import (
     tensor,
     with_output,
 )
+from opsapi.ops.fixed_point import fdlibm
 from opsapi.workloads import Activation, ElementwiseUnary, Prelu
 
 BYTES, SIGNED, INT8 = ("int8", "uint8"), ("int8", "int16"), ("int8",)
@@ -51,6 +55,22 @@ SPANNING = {
     ("tanh", "int8"): (1 / 128, 0),
     ("tanh", "uint8"): (1 / 128, 128),
 }
+
+
+def require_glibc():
+    name, version = platform.libc_ver()
+    if name != "glibc" or tuple(map(int, version.split(".")[:2])) >= (2, 41):
+        pytest.skip("the runtimes' tables follow the C library, and ours glibc 2.36")
+
+
+@pytest.mark.parametrize("name", ["expm1f", "tanhf", "erfcf"])
+def test_functions_of_the_c_library(name):
+    require_glibc()
+    signature = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+    in_c, rng = signature((name, ctypes.CDLL(None))), np.random.default_rng(0)
+    x = np.float32(rng.normal(0, 3, OUTPUTS) * rng.choice([1e-4, 1, 1, 9], OUTPUTS))
+    x = -np.abs(x) if name == "expm1f" else x
+    assert getattr(fdlibm, name)(x).tolist() == list(map(in_c, x.tolist()))
 
 
 def cases(present):
@@ -105,6 +125,8 @@ def _sigmoid(rng, name, x):
 
 @pytest.mark.parametrize(("runtime", "name", "dtype"), cases(present=True))
 def test_same_integers(runtime, name, dtype):
+    if name in ("tanh", "elu", "gelu", "gelu_tanh"):
+        require_glibc()
     compare(runtime, lambda rng: draw(rng, runtime, name, dtype))
 
 

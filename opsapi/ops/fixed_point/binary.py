@@ -21,6 +21,7 @@ from opsapi.arrays import (
     namespace,
     quietly,
 )
+from opsapi.ops import reproducible
 from opsapi.ops.fixed_point import gemmlowp
 from opsapi.quant import Function, Infos, Operator, TensorInfo, rounding_shift
 from opsapi.quant.profiles.activation import exponent_near
@@ -127,38 +128,11 @@ def comparison(operator: Operator, inputs: Infos) -> Function:
     return lambda a, b: (operator(left(a), right(b)),)
 
 
-def power(inputs: Infos, outputs: Infos, rule: quant.Rule) -> Function:
-    """Raise to a power by arithmetic and tables, so that no library's ``pow`` shows.
-
-    The result is within 1e-13 of the real one before it is rounded to float32.
-    """
-    ties = quant.expect(rule, quant.ViaFloat).ties
-    base, exponent, target = (t.coding() for t in (*inputs, *outputs))
-    logarithm = quant.tabulated(
-        lambda codes: (np.log2(np.abs(base.decode(codes)), dtype=FLOAT64),),
-        inputs[:1],
-        [],
-    )
-
-    def run(a: Array, b: Array) -> tuple[Array]:
-        xp, x, y = namespace(a, b), base.decode(a), exponent.decode(b)
-        product = xp.where(y == 0, 0.0, astype(y, FLOAT64) * logarithm(a)[0])
-        size = astype(_power_of_two(product), FLOAT32)
-        whole, even = xp.floor(y) == y, xp.floor(y * 0.5) == y * 0.5
-        signed = xp.where(whole, xp.where(even, size, -size), math.nan)
-        return (target.encode(xp.where(x < 0, signed, size), ties),)
-
-    return run
-
-
-_SIXTEENTHS = Resident([2 ** (k / 16) for k in range(-16 * 160, 16 * 160 + 1)])
-
-
-def _power_of_two(x: Array) -> Array:
-    """Compute ``2**x`` in float64, over the range of float32."""
-    sixteenths = 16 * clamp(x, -160.0, 160.0)
-    whole = namespace(x).round(sixteenths)
-    rest, series = (sixteenths - whole) * (math.log(2) / 16), 1.0
-    for n in range(7, 0, -1):
-        series = 1 + rest * (1 / n) * series
-    return series * lookup(_SIXTEENTHS.beside(x), astype(whole, INT32) + 16 * 160)
+def power(x: Array, y: Array) -> Array:
+    """Raise float32 values to a power, with the same bits in every library."""
+    xp = namespace(x, y)
+    logarithm = xp.where(x == 0, -math.inf, reproducible.log(xp.abs(x)))
+    product = xp.where(y == 0, 0.0, astype(y, FLOAT64) * logarithm)
+    size = astype(reproducible.exp(product), FLOAT32)
+    whole, even = xp.floor(y) == y, xp.floor(y * 0.5) == y * 0.5
+    return xp.where(x < 0, xp.where(whole, xp.where(even, size, -size), math.nan), size)

@@ -1,20 +1,20 @@
 """Transcendental functions of float32 host arrays, in the steps that runtimes take.
 
-Tables are built from these, so no backend's own ``exp`` reaches a quantized result.
+Tables are built from these, so no backend's or system's ``exp`` reaches a quantized
+result. The runtimes call the C library, for which glibc 2.36 stands here.
 """
 
 from __future__ import annotations
 
-import ctypes
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from opsapi.arrays import FLOAT32, FLOAT64, Array
+from opsapi.ops import reproducible
+from opsapi.ops.fixed_point.fdlibm import erfcf, expm1f, tanhf
+from opsapi.ops.fixed_point.glibc import expf, logf
 
 TRANSCENDENTAL = ("elu", "exp", "gelu", "log", "sigmoid", "sin", "softplus", "tanh")
 
@@ -23,55 +23,40 @@ TRANSCENDENTAL = ("elu", "exp", "gelu", "log", "sigmoid", "sin", "softplus", "ta
 class Formulas:
     """A method for each function, with the parameters of its operator.
 
-    The fields are those of `quant.Table`.
+    `quant.Table` says what ``careful`` changes.
     """
 
-    library: str = "exact"
     careful: bool = False
 
     def exp(self, x: Array) -> Array:
-        return self._call("exp", x)
+        return expf(np.minimum(x, 100))
 
     def log(self, x: Array) -> Array:
-        return self._call("log", x)
+        return np.where((x > 0) & (x < np.inf), logf(x), np.log(x))
 
     def sin(self, x: Array) -> Array:
-        return self._call("sin", x)
+        return np.sin(x, dtype=FLOAT64).astype(FLOAT32)
 
     def rsqrt(self, x: Array) -> Array:
         return 1 / np.sqrt(x)
 
     def sigmoid(self, x: Array) -> Array:
         if self.careful:
-            return (1 / (1 + np.exp(-x.astype(FLOAT64)))).astype(FLOAT32)
+            return (1 / (1 + reproducible.exp(-x))).astype(FLOAT32)
         return 1 / (1 + self.exp(-x))
 
     def tanh(self, x: Array, gain: float = 1, input_gain: float = 1) -> Array:
-        return gain * self._call("tanh", input_gain * x)
+        return gain * tanhf(input_gain * x)
 
     def softplus(self, x: Array) -> Array:
         return np.where(x > 80, x, self.log(1 + self.exp(x)))
 
     def elu(self, x: Array, alpha: float = 1) -> Array:
-        below = self._call("expm1", x) if self.careful else self.exp(x) - 1
+        below = expm1f(x) if self.careful else self.exp(x) - 1
         return np.where(x < 0, alpha * below, x)
 
     def gelu(self, x: Array, approximate: bool = False) -> Array:
         if not approximate:
-            return 0.5 * x * self._call("erfc", x * -math.sqrt(0.5))
+            return 0.5 * x * erfcf(x * -math.sqrt(0.5))
         angle = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
-        return 0.5 * x * (1 + self.tanh(angle))
-
-    def _call(self, name: str, x: Array) -> Array:
-        if self.library == "c":
-            return np.vectorize(_in_c(name), otypes=[FLOAT32])(x)
-        wide = getattr(np, name, None) or np.vectorize(math.erfc, otypes=[FLOAT64])
-        return wide(x.astype(FLOAT64)).astype(FLOAT32)
-
-
-@cache
-def _in_c(name: str) -> Callable[[Any], float]:
-    """Return a float32 function of the C library, which Python has loaded already."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
-    function = signature((f"{name}f", ctypes.CDLL(None)))
-    return lambda x: function(x)
+        return 0.5 * x * (1 + tanhf(angle))

@@ -145,7 +145,7 @@ def _total(f: Unary, formulas: Formulas) -> Map:
 
 
 def _table(f: Unary, rule: quant.Table) -> Map:
-    formula, target = _total(f, Formulas(rule.library, rule.careful)), f.y.coding()
+    formula, target = _total(f, Formulas(rule.careful)), f.y.coding()
 
     def run(codes: Array) -> Array:
         steps = formula(f.x.coding().decode(codes)) * (1 / target.scale)
@@ -158,7 +158,7 @@ def _table(f: Unary, rule: quant.Table) -> Map:
 
 
 def _interpolated(f: Unary, rule: quant.InterpolatedTable) -> Map:
-    formula, (x_scale, y_scale) = _total(f, Formulas(rule.library)), f.scales
+    formula, (x_scale, y_scale) = _total(f, Formulas()), f.scales
     ceiling = min(2.0**100 * y_scale.item(), 2.0**127)  # Infinity would turn into NaN.
     table = interpolation.sample(
         lambda x: np.minimum(formula(x.astype(FLOAT32)), ceiling),

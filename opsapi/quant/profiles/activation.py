@@ -27,22 +27,8 @@ __all__ = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FromFormula(Kernel):
-    """Evaluates the function in float32 steps, on the host.
-
-    As in the runtimes, ``exp`` and its kin come from the system's C ``library``, whose
-    last bit differs among systems. ``"exact"`` rounds them correctly instead.
-    """
-
-    library: Literal["c", "exact"] = "c"
-
-    def __post_init__(self) -> None:
-        checks.choice("library", self.library, ("c", "exact"))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Table(_FromFormula):
-    """Multiply the real result by the reciprocal of the scale, and round.
+class Table(Kernel):
+    """Multiply the float32 result by the reciprocal of the scale, and round.
 
     With ties to even the zero point is added first, in float32. A ``careful`` ELU uses
     ``expm1``, and a careful sigmoid float64.
@@ -52,12 +38,11 @@ class Table(_FromFormula):
     careful: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         checks.choice("ties", self.ties, TIES)
 
 
 @dataclass(frozen=True, kw_only=True)
-class InterpolatedTable(_FromFormula):
+class InterpolatedTable(Kernel):
     """Interpolate int16 codes between 513 points of the function."""
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
