@@ -65,6 +65,12 @@ def q_lstm(rng, layer, size):
         inputs |= {"output_state": state, "cell_state": cell}
         inputs |= {k: _q_lstm_constant(draw, k, s) for k, s in shapes.items()}
         hidden = draw.tensor((), 1) if "projection" in tags else state
+        if "projection" in tags:
+            unit = single(hidden.scale * inputs["projection_weights"].scale)
+            inputs["projection_bias"].scale = unit
+        if "layer_norm" not in tags:  # Arm NN then ignores the gates' biases.
+            for gate in GATES[flags[0] :]:
+                inputs[f"{gate}_bias"].array[:] = 0
         fields = {
             f"{g}_intermediate_scale": single(rng.uniform(2, 4) / 1e4) for g in GATES
         }
