@@ -113,9 +113,15 @@ class Types:
         return "-".join(filter(None, parts))
 
 
-def draw(rng, geometry, types):
-    """Return a layer: a plain one, one of exact ties, or one of near ties."""
+def draw(rng, geometry, types, rows=1):
+    """Return a layer: a plain one, one of exact ties, or one of near ties.
+
+    ``rows`` multiplies the batch, or a matrix's rows.
+    """
     descriptor, x_shape, weight_shape, axis = geometry(rng)
+    x_shape = list(x_shape)
+    stacked = isinstance(descriptor, workloads.BatchMatMul)
+    x_shape[int(descriptor.transpose_x) - 2 if stacked else 0] *= rows
     kind = rng.choice(["plain", "ties", "near ties"])
     x = _tensor(rng, x_shape, types.x, kind, shifted=types.x != "int16")
     shifted = types.shifted or types.weights == "uint8"
@@ -187,6 +193,10 @@ def _fit(rng, descriptor, x, weights, output, kind, bias_type):
     elif kind == "near ties":
         chosen = abs(rng.choice(sums[..., 0].ravel())) or 1
         scale = chosen * unit[0] / (np.floor(chosen * ratio) + 0.5)
+    if kind == "plain":  # Put the bounds of an activation on a tie.
+        bound = 6 if getattr(descriptor, "activation", "") == "relu6" else 1
+        moved = bound / (rng.integers(reach // 4, reach) + 0.5)
+        scale, x.scale = moved, np.float32(x.scale * moved / scale)
     output.scale = np.float32(scale)
     scales = np.float32(x.scale * weights.scale)
     axis = None if weights.axis is None else 0

@@ -12,7 +12,15 @@ from opsapi import quant
 from opsapi.arrays import FLOAT32, INT32, Shape, is_float, is_integer
 from opsapi.errors import ArgumentError
 from opsapi.ops.products import check_bias
-from opsapi.quant import Arithmetic, Function, Infos, Operator, Samples, TensorInfo
+from opsapi.quant import (
+    Arithmetic,
+    Function,
+    Infos,
+    Operator,
+    Rule,
+    Samples,
+    TensorInfo,
+)
 from opsapi.workloads.descriptor import FUSED_BOUNDS, blaming, check_real, computed
 
 
@@ -73,43 +81,21 @@ class Product:
         return (TensorInfo(self.shape, INT32),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x, *_), (output,) = inputs, outputs
+        (x, weights, *bias), (output,) = inputs, outputs
         _check_output(x, output)
-        bind = self._on_floats if is_float(x.dtype) else self._on_integers
-        function = bind(inputs, outputs, arithmetic)
-        return quant.clamped(function, output, FUSED_BOUNDS[self.activation])
-
-    def _on_integers(
-        self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
-    ) -> Function:
-        # The runtimes' rules are for codes of up to 16 bits.
-        narrow = outputs[0].quantized and outputs[0].dtype.itemsize <= 2
-        return quant.accumulating(
-            self.operator,
-            inputs,
-            outputs,
-            arithmetic.rule(self.family, inputs, outputs)
-            if narrow
-            else quant.ViaFloat(),
-            terms=self.terms,
-            axes=[None, None if inputs[1].axis is None else self.axis],
-            bias_axis=self.axis if len(inputs) > 2 else None,
-        )
-
-    def _on_floats(
-        self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
-    ) -> Function:
-        x, weights, *_ = inputs
-        rule: quant.Rule = quant.ViaFloat()
-        if (x.dtype, weights.dtype, weights.zero_point) == (
-            FLOAT32,
-            np.dtype("int8"),
-            0,
-        ):
-            rule = arithmetic.rule(f"dynamic_{self.family}", inputs, outputs)
-        quant.expect(rule, quant.ViaFloat, quant.DynamicRange)
-        if isinstance(rule, quant.DynamicRange) and 0 not in x.shape:
-            return quant.dynamic_range(
+        rule = self._rule(inputs, outputs, arithmetic)
+        if not is_float(x.dtype):
+            function = quant.accumulating(
+                self.operator,
+                inputs,
+                outputs,
+                rule,
+                terms=self.terms,
+                axes=[None, None if weights.axis is None else self.axis],
+                bias_axis=self.axis if bias else None,
+            )
+        elif isinstance(rule, quant.DynamicRange):
+            function = quant.dynamic_range(
                 self.operator,
                 inputs,
                 outputs,
@@ -118,7 +104,20 @@ class Product:
                 axis=self.axis,
                 samples=self.samples,
             )
-        return quant.via_float(self.operator, inputs, outputs, quant.ViaFloat())
+        else:
+            function = quant.via_float(self.operator, inputs, outputs, rule)
+        return quant.clamped(function, output, FUSED_BOUNDS[self.activation], rule)
+
+    def _rule(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Rule:
+        """Ask the profile where runtimes have a rule: for short codes, and hybrids."""
+        (x, weights, *_), (output,) = inputs, outputs
+        if output.quantized and output.dtype.itemsize <= 2:
+            return arithmetic.rule(self.family, inputs, outputs)
+        hybrid = x.dtype == FLOAT32 and weights.dtype == np.int8
+        if hybrid and weights.zero_point == 0 and 0 not in x.shape:
+            rule = arithmetic.rule(f"dynamic_{self.family}", inputs, outputs)
+            return quant.expect(rule, quant.ViaFloat, quant.DynamicRange)
+        return quant.ViaFloat()
 
 
 def _check_integers(

@@ -12,7 +12,7 @@ from linear_cases import Types, by_hand, draw
 
 from benchmarks.linear_layers import with_tflite
 from benchmarks.tflite_model import Tensor
-from differential import Refused, compare, ours, runtimes, theirs
+from differential import OUTPUTS, Refused, compare, ours, runtimes, theirs
 from opsapi import workloads
 
 INT8, CHANNELS = Types("int8"), Types("int8", per_channel=True)
@@ -44,7 +44,7 @@ def delegated_transposed(rng):
 
 def odd_rows(rng):
     descriptor, x, (units, depth), axis = cases.fully_connected(rng)
-    return descriptor, (x[0], depth - 1), (units, depth - 1), axis
+    return descriptor, (4 * x[0], depth - 1), (units, depth - 1), axis
 
 
 def one_stack(rng):
@@ -134,7 +134,8 @@ def each(table):
 
 @each(MATCHED)
 def test_no_result_differs(runtime, geometry, types):
-    compare(runtime, partial(draw, geometry=geometry, types=types))
+    rows = 1 + min(OUTPUTS // 100_000, 9)
+    compare(runtime, partial(draw, geometry=geometry, types=types, rows=rows))
 
 
 def samples(geometry, types, count=12):

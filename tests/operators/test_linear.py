@@ -293,6 +293,13 @@ def test_wide_outputs_are_exact(profile):
         assert_same_bits(work.execute(codes)[0], np.asarray([[exact]], output.dtype))
 
 
+@pytest.mark.parametrize("profile", PROFILES)
+def test_an_output_may_have_a_scale_for_each_channel(profile):
+    layer = by_hand(replace(DENSE, activation="relu6"), [[4], [8]], [[1], [1]], [0, 0])
+    layer.outputs = [Tensor(np.zeros((2, 2), "int8"), [0.5, 2], axis=1)]
+    assert execute(layer, "numpy", profile)[0].tolist() == [[8, 2], [12, 3]]
+
+
 def test_dynamic_range_quantizes_each_row_and_armnn_does_not():
     x = Tensor(np.float32([[127, 0.25], [0, 0], [127 / 4, 0.25], [np.nan, 1]]))
     layer = by_hand(DENSE, x, [[0, 2]], scale=None)

@@ -17,6 +17,7 @@ from opsapi.arrays import (
     Array,
     DType,
     Resident,
+    Ties,
     astype,
     clamp,
     is_float,
@@ -25,7 +26,7 @@ from opsapi.arrays import (
     namespace,
 )
 from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
-from opsapi.quant.rules import Map, Rescale, Rule
+from opsapi.quant.rules import Map, Rescale, Rule, ViaFloat
 from opsapi.quant.tensors import Infos, TensorInfo
 
 __all__ = ["accumulating"]
@@ -68,7 +69,11 @@ def accumulating(
     finish: Operator = rescale.encoder(scales, output.coding(), divisor)
     if bias_axis is not None:
         unit = reduce(np.multiply, (np.float64(scale) for scale in scales)) / divisor
-        finish = _with_bias(finish, inputs[-1], bias_axis, unit, largest, output)
+        if _counts_in(inputs[-1], unit):
+            finish = _exact_bias(finish, inputs[-1], bias_axis, unit, largest, output)
+        else:
+            ties = rule.ties if isinstance(rule, ViaFloat) else "away"
+            finish = _real_bias(inputs[-1], bias_axis, unit, ties, output)
 
     def run(*arrays: Array) -> tuple[Array]:
         steps = (source.steps(x) for source, x in zip(sources, arrays, strict=False))
@@ -92,7 +97,19 @@ def along_axis(vector: Array, output: TensorInfo, axis: int) -> Array:
     return namespace(vector).reshape(vector, (output.shape[axis], *[1] * behind))
 
 
-def _with_bias(
+def _real_bias(
+    bias: TensorInfo, axis: int, unit: Any, ties: Ties, output: TensorInfo
+) -> Operator:
+    source, target, units = bias.coding(), output.coding(), Resident(unit)
+
+    def add(sums: Array, codes: Array) -> Array:
+        real = along_axis(source.decode(codes, FLOAT64), output, axis)
+        return target.encode(astype(sums, FLOAT64) * units.beside(sums) + real, ties)
+
+    return add
+
+
+def _exact_bias(
     encode: Map,
     bias: TensorInfo,
     axis: int,
@@ -102,15 +119,6 @@ def _with_bias(
 ) -> Operator:
     """Return the map from the sums, up to ``largest``, and the bias to the codes."""
     source, target = bias.coding(), output.coding()
-    if not _counts_in(bias, unit):
-        real_unit = Resident(unit)
-
-        def add_real(sums: Array, codes: Array) -> Array:
-            real = along_axis(source.decode(codes, FLOAT64), output, axis)
-            return target.encode(astype(sums, FLOAT64) * real_unit.beside(sums) + real)
-
-        return add_real
-
     # A bias that would overflow int32 mostly saturates the output anyway, and may then
     # be clamped, which keeps the slower int64 out of the rescaling.
     wide, room = INT32, limits(INT32)[1] - largest
@@ -120,11 +128,11 @@ def _with_bias(
     ):
         wide, room = INT64, 2**62
 
-    def add_exactly(sums: Array, codes: Array) -> Array:
+    def add(sums: Array, codes: Array) -> Array:
         steps = astype(clamp(astype(source.steps(codes), INT64), -room, room), wide)
         return encode(astype(sums, wide) + along_axis(steps, output, axis))
 
-    return add_exactly
+    return add
 
 
 def _counts_in(bias: TensorInfo, unit: Any) -> bool:

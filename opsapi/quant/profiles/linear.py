@@ -78,8 +78,8 @@ class Delegated(Rule):
         if weights.bits == 4:
             depth = math.prod(weights.shape) // max(output.shape[-1], 1)
             taken = taken and self.int4 and depth % 2 == 0
-        rule = self.rule if taken and output.dtype == x.dtype else self.otherwise
-        return rule.on(inputs, outputs)
+        taken = taken and output.dtype == x.dtype and output.axis is None
+        return (self.rule if taken else self.otherwise).on(inputs, outputs)
 
 
 @dataclass(frozen=True, kw_only=True)
