@@ -34,9 +34,9 @@ def erf(x: Array, /) -> Array:
     xp, end = namespace(x), _PLANS[dtype_of(x)].end
     near, far = _coefficients(dtype_of(x))
     size = clamp(xp.abs(x), 0.0, float(end))
-    root = _polynomial(size - 2, far)
+    root = horner(size - 2, coefficients=far)
     square = root * root
-    small = size + size * _polynomial(size * size, near)
+    small = size + size * horner(size * size, coefficients=near)
     return xp.copysign(xp.where(size < 1, small, 1 - square * square), x)
 
 
@@ -45,8 +45,9 @@ def _erf_in_torch(x: Array, /) -> Array:
     return x.erf()
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """Evaluate with the highest power first."""
+@Primitive
+def horner(x: Array, /, *, coefficients: Sequence[float]) -> Array:
+    """Evaluate a polynomial, highest power first. A library may fuse its steps."""
     result = x * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         result = result * x + coefficient

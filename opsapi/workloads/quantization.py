@@ -36,7 +36,13 @@ class Quantize:
             )
         if x.quantized:
             rule = arithmetic.rule("requantize", inputs, outputs)
-            return quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
+            function = quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
+            bytes_only = all(
+                t.dtype.itemsize == 1 and t.axis is None for t in (x, output)
+            )
+            return (
+                quant.tabulated(function, inputs, outputs) if bytes_only else function
+            )
         rule = arithmetic.rule("quantize", inputs, outputs)
         quant.expect(rule, quant.ViaFloat, quant.FloatMultiplier)
         if not isinstance(rule, quant.FloatMultiplier):

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.operators.elementwise import COMPARISONS
 from benchmarks.tflite_model import Tensor
-from differential import compare
+from differential import compare, ours, theirs
 from differential.pointwise import (
     TYPES,
     assert_not_copied,
@@ -128,12 +128,28 @@ def test_xnnpack_at_the_ends_of_its_ratios(name, dtype):
     compare("xnnpack", at_an_end)
 
 
-@pytest.mark.parametrize("runtime", ["litert", "tflm"])
-@pytest.mark.parametrize("name", [*KERNELS, "floor_div"])
-def test_plain_integers(runtime, name):
-    if runtime == "tflm" and name in ("power", "floor_div"):
-        pytest.skip("TensorFlow Lite Micro has this for floats at most")
+@pytest.mark.parametrize("name", ["add", "sub"])
+@pytest.mark.parametrize(
+    "scales", [(0.02, 0.031, 0.043), (0.5, 0.5, 1), (1, 1, 2**-14), (0.1, 1e-5, 0.2)]
+)
+def test_every_pair_of_bytes(name, scales):
+    every = np.arange(-128, 128)
+    a, b, y = (
+        codes(values, scale=scale, zero_point=3)
+        for values, scale in zip(
+            [every[:, None], every, every[:, None] & every], scales, strict=True
+        )
+    )
+    layer = layer_of(ElementwiseBinary(operation=name), [a, b], y)
+    np.testing.assert_array_equal(ours("litert", layer), theirs("litert", layer))
 
+
+@pytest.mark.parametrize(
+    ("runtime", "name"),
+    [("litert", name) for name in (*KERNELS, "floor_div")]
+    + [("tflm", name) for name in KERNELS if name != "power"],
+)
+def test_plain_integers(runtime, name):
     def plain(rng):
         most = {"power": 9, "mul": 2**15, "squared_difference": 2**14}.get(name, 2**30)
         a, b = (rng.integers(-most, most, s, "int32") for s in broadcast_shapes(rng))

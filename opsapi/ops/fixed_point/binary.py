@@ -23,6 +23,7 @@ from opsapi.arrays import (
 )
 from opsapi.ops import reproducible
 from opsapi.ops.fixed_point import gemmlowp
+from opsapi.ops.fixed_point.planes import as_plane
 from opsapi.quant import Function, Infos, Operator, TensorInfo, rounding_shift
 from opsapi.quant.profiles.activation import exponent_near
 from opsapi.quant.rules import Map
@@ -50,9 +51,11 @@ def on_common_scale(
     encode = rounding.encoder([twice] * degree, target, 2 ** (bits * degree))
     # Only a zero point lets the result of 16-bit inputs outgrow 32 bits.
     wide = INT32 if narrow or not any(x.zero_point for x in inputs) else INT64
-    return lambda a, b: (
-        encode(operator(astype(left(a), wide), astype(right(b), wide))),
-    )
+
+    def run(a: Array, b: Array) -> tuple[Array]:
+        return (encode(operator(astype(left(a), wide), astype(right(b), wide))),)
+
+    return as_plane(run, operator, inputs, outputs) if narrow and degree == 1 else run
 
 
 def _raised(x: TensorInfo, bits: int, scale: Map) -> Map:
