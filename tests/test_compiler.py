@@ -24,7 +24,7 @@ from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import tiling
 from opsapi.compiler.cuda.targets import ARCHITECTURES, CudaTarget
 from opsapi.compiler.index import Index, Var, flatten, unflatten
-from opsapi.compiler.simplify.lines import FRACTION_BITS, fit_lines
+from opsapi.compiler.simplify.fitting import FRACTION_BITS, fit_lines
 from opsapi.testing import require
 
 RNG = np.random.default_rng(5)
@@ -263,3 +263,32 @@ def test_scans_do_not_nest():
 
     with pytest.raises(TraceError, match="inside another"):
         jit(outer)(np.ones(3))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_two_bytes_become_a_byte_on_every_pair(compiler, seed):
+    """Each pair has a vector to itself, so no neighbour forces the full computation."""
+    rng = np.random.default_rng(seed)
+    a, b, c = np.float32(rng.uniform(-2, 2, 3) if seed else [0.5, 0.5, 1]).tolist()
+    pairs = np.zeros((2, 65536, 64), "int8")
+    pairs[..., 0] = np.indices((256, 256)).reshape(2, -1)
+
+    def blend(x, y):
+        x, y = (arrays.astype(v, FLOAT32) for v in (x, y))
+        return ops.quantize(x * a + y * b, dtype="uint8", scale=abs(c), zero_point=99)
+
+    assert_same_bits(jit(blend, backend=compiler)(*pairs), blend(*pairs))
+
+
+def test_reshapes_and_nested_concatenations_copy_nothing(compiler):
+    def framed(x, rows):
+        xp = namespace(x)
+        tall = xp.concat([x[1:2], x, x[-2:-1]])
+        picked = xp.take(xp.reshape(x, (-1, 10)), rows, axis=0)
+        return xp.reshape(xp.concat([tall[:, 1:2], tall], axis=1), -1), picked
+
+    x, rows = RNG.normal(size=(30, 40)), np.int32([5])
+    fused = jit(framed, backend=compiler)
+    assert int(fused.explain(x, rows).split()[2]) < x.nbytes // 10
+    for actual, expected in zip(fused(x, rows), framed(x, rows), strict=True):
+        assert_same_bits(actual, expected)

@@ -218,6 +218,16 @@ def reshape(source: Node, shape: Shape) -> Node:
     return view(source, shape, unflatten(flat, source.shape))
 
 
+def unreshaped(node: Node) -> Node:
+    """Return the node that has the same elements in the same order, and is no view."""
+    while node.op == "view" and node.size == node.args[0].size:
+        own = flatten([axis.index for axis in axes_of(node.shape)], node.shape)
+        if flatten(node.detail, node.args[0].shape) != own:
+            break
+        node = node.args[0]
+    return node
+
+
 def pad(source: Node, shape: Shape, indices: Sequence[Index], fill: Node) -> Node:
     """Read ``source`` at ``indices``, and ``fill``, which broadcasts, outside."""
     ranges = [(*i.bounds, n) for i, n in zip(indices, source.shape, strict=True)]

@@ -18,6 +18,7 @@ import numpy as np
 from opsapi.arrays import BOOL
 from opsapi.compiler.cpu.transposing import BLOCK_BYTES
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
+from opsapi.compiler.dag import postorder
 from opsapi.compiler.emit.emitter import is_contiguous
 from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions, scatters
@@ -95,7 +96,9 @@ def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
 
 
 def _operations(value: Expr) -> list[Expr]:
-    return [e for e in value.parts() if e.op not in ("literal", "bitcast")]
+    """List the operations that run every time."""
+    usual = postorder([value], lambda e: e.args[:2] if e.op == "usually" else e.args)
+    return [e for e in usual if e.op not in ("literal", "bitcast")]
 
 
 def _cycles(stage: Stage) -> int:
@@ -109,7 +112,9 @@ def _cycles(stage: Stage) -> int:
 def _full_lanes(value: Expr, unit: VectorUnit) -> tuple[int, int]:
     """Return the lanes that fill a register with the least type, and the most bytes."""
     sizes = [
-        e.dtype.itemsize for e in value.parts() if e.dtype != BOOL or e.op == "load"
+        e.dtype.itemsize
+        for e in _operations(value) or [value]
+        if e.dtype != BOOL or e.op == "load"
     ]
     narrowest, widest = min(sizes, default=1), max(sizes, default=1)
     return unit.bytes // max(narrowest, widest // 4), widest
@@ -214,7 +219,12 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
             registers = -(-lanes * widest // unit.bytes)
             most = unit.registers // (2 * sums * registers) if sums else 4
             most = max(
-                min(most, 8, _MOST_TILE_INSTRUCTIONS // (operations * registers or 1)),
+                min(
+                    most,
+                    8,
+                    _MOST_TILE_INSTRUCTIONS
+                    // (len(stage.value.parts()) * registers * 2 // 3 or 1),
+                ),
                 1,
             )
             if not row <= most * lanes or row * axes[0].extent < lanes:

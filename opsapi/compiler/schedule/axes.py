@@ -10,6 +10,7 @@ from opsapi.compiler.index import Index, Substitution, Var, unflatten
 from opsapi.compiler.schedule.ir import Access, Expr, Stage, reduction
 
 _LEAST_RUN_BYTES = 128
+_SHORT = 16
 
 
 def normalized(stage: Stage) -> Stage:
@@ -66,14 +67,16 @@ def contiguous_axes(stage: Stage) -> tuple[Var, ...]:
 
 
 def _ordered(stage: Stage) -> tuple[Var, ...]:
-    """Write whole cache lines, and beyond them read in the order of the input."""
+    """Write in order, but move short axes in, to where they come in the input."""
     load = main_load(stage.value)
     outer, length = list(stage.axes), stage.target.buffer.dtype.itemsize
     if load is None or not all(distance(load, axis) for axis in outer):
         return stage.axes
     while outer and length < _LEAST_RUN_BYTES:
         length *= outer.pop().extent
-    return by_stride(outer, load) + stage.axes[len(outer) :]
+    ordered = by_stride(outer, load)
+    long = [[a for a in axes if a.extent > _SHORT] for axes in (outer, ordered)]
+    return ordered + stage.axes[len(outer) :] if long[0] == long[1] else stage.axes
 
 
 _Change = tuple[Substitution, tuple[Var, ...]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby, repeat
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from opsapi.arrays import BOOL, Shape
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
-from opsapi.compiler.index import Index, Var, variables
+from opsapi.compiler.index import Index, Var, flatten, variables
 from opsapi.compiler.schedule.ir import (
     Access,
     Buffer,
@@ -54,7 +54,9 @@ def lower(source: Graph, recompute: int) -> list[Block]:
 
 class _Lowering:
     def __init__(self, source: Graph, recompute: int) -> None:
-        self._source, self._order = source, postorder(source.outputs)
+        # A buffer is flat, so a reshape on the way out costs nothing.
+        self._outputs = list(map(graph.unreshaped, source.outputs))
+        self._order = postorder(self._outputs)
         self._policy = Policy(self._order, recompute)
         self._steps = graph.steps(self._order)
         self._scans = {
@@ -107,7 +109,7 @@ class _Lowering:
         """Give a node its buffers, if it needs any, and the stages that fill them."""
         outputs = [
             Buffer("output", node.shape, node.dtype, position)
-            for position, output in enumerate(self._source.outputs)
+            for position, output in enumerate(self._outputs)
             if output is node and node.size
         ]
         in_place = (
@@ -136,10 +138,8 @@ class _Lowering:
             case "scanned":
                 self._scanned[node.args[0].detail[0], node.detail] = buffer
             case "concat":
-                corner = [0] * len(node.shape)
-                for part in node.args:
+                for part, corner in _boxes(node, (0,) * len(node.shape)):
                     self._copy(node, part, buffer, corner=corner)
-                    corner[node.detail] += part.shape[node.detail]
             case "scatter":
                 self._fill_scatter(node, buffer)
             case _:
@@ -267,13 +267,25 @@ class _Lowering:
 
     def _picking(self, node: Node, use: Use) -> Access:
         """Return the access of a gather whose pick is 0."""
-        indices, axis = list(use.indices), node.detail
+        source, axis = node.args[0], node.detail
+        indices = list(graph.broadcast_indices(use.indices, source.shape))
         indices[axis] = Index()
-        first = self._access(node.args[0], use._replace(indices=tuple(indices)))
-        step = [Index(offset=int(k == axis)) for k in range(len(indices))]
-        return Access(
-            first.buffer, first.indices, first.guards, first.buffer.offset(step).offset
+        buffer, stride = (
+            self._buffers[graph.unreshaped(source)],
+            math.prod(source.shape[axis + 1 :]),
         )
+        return Access(buffer, (flatten(indices, source.shape),), stride=stride)
+
+
+def _boxes(node: Node, corner: Shape) -> Iterator[tuple[Node, Shape]]:
+    """Yield the parts of nested concatenations, each with where it starts."""
+    if node.op != "concat":
+        yield node, corner
+        return
+    axis = node.detail
+    for part in node.args:
+        yield from _boxes(part, corner)
+        corner = (*corner[:axis], corner[axis] + part.shape[axis], *corner[axis + 1 :])
 
 
 def _broadcast(args: Sequence[Node], use: Use) -> list[tuple[Node, Use]]:

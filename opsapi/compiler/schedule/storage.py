@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from opsapi.compiler.graph import Node
+from opsapi.compiler.graph import Node, unreshaped
 from opsapi.compiler.index import Index, Var
 from opsapi.compiler.schedule.ir import Guard
 
@@ -34,10 +34,12 @@ class Policy:
 
     def __init__(self, order: Sequence[Node], recompute: int) -> None:
         self._recompute, self._costs = recompute, _costs(order)
-        self.gathered = {node.args[0] for node in order if node.op == "gather"}
+        self.gathered = {unreshaped(n.args[0]) for n in order if n.op == "gather"}
 
     def stores(self, node: Node, step: Var | None, uses: Collection[Use]) -> bool:
         """Decide for a node that belongs to the loop of ``step``, or to none."""
+        if not uses and node not in self.gathered:
+            return False
         if (
             node.op in _ALWAYS_STORED
             or node in self.gathered

@@ -31,6 +31,7 @@ def rewrite(source: Graph, rules: Sequence[Rule]) -> Graph:
     def improved(node: Node) -> Node:
         key = _key(node)
         if key not in shared:
+            shared[key] = node  # A replacement may contain the node itself.
             better = next(filter(None, (rule(node, ranges) for rule in rules)), None)
             shared[key] = (
                 settled(graph.broadcast(better, node.shape)) if better else node

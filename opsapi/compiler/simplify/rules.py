@@ -175,6 +175,29 @@ def interleaved_parts(node: Node, _: Ranges) -> Node | None:
     return result
 
 
+def view_of_parts(node: Node, _: Ranges) -> Node | None:
+    """Slice the parts of a concatenation, if that leaves its axis alone."""
+    if node.op != "view" or (whole := node.args[0]).op != "concat":
+        return None
+    axis, own = whole.detail, graph.axes_of(node.shape)
+    if len(own) != len(whole.shape) or node.size >= whole.size:
+        return None
+    users = [index for index in node.detail if own[axis] in index.variables]
+    if (
+        users != [own[axis].index]
+        or node.detail[axis] != users[0]
+        or node.shape[axis] != whole.shape[axis]
+    ):
+        return None
+    views = []
+    for part in whole.args:
+        shape = (*node.shape[:axis], part.shape[axis], *node.shape[axis + 1 :])
+        indices = list(node.detail)
+        indices[axis] = graph.axes_of(shape)[axis].index
+        views.append(graph.view(part, shape, indices))
+    return graph.concat(views, axis)
+
+
 def offset_outside_sum(node: Node, _: Ranges) -> Node | None:
     """sum(x + c) == sum(x) + n * c for integers."""
     if node.op != "reduce" or node.detail[0] != "add" or not is_integer(node.dtype):
@@ -219,9 +242,17 @@ def saturating_cast(node: Node, ranges: Ranges) -> Node | None:
     (x,) = node.args
     if x.dtype != INT32 or not ranges[x].fits(node.dtype):
         return None
+    # Drop the clamps that saturation implies, also from under an offset.
+    inner, offset = x.args if x.op == "add" else (x, constant(0, INT32))
+    shift = scalar(offset)
     ends = dict(zip(("max", "min"), limits(node.dtype), strict=True))
-    while x.op in ends and scalar(x.args[1]) == ends[x.op]:
-        x = x.args[0]
+    while shift is not None and inner.op in ends:
+        low, high, _ = ranges[inner.args[0]]
+        wraps = not Range(low + int(shift), high + int(shift)).fits(INT32)
+        if wraps or scalar(inner.args[1]) != ends[inner.op] - int(shift):
+            break
+        inner = inner.args[0]
+        x = pointwise("add", inner, offset) if shift else inner
     return pointwise("saturate", x, dtype=node.dtype)
 
 
@@ -236,6 +267,7 @@ RULES: list[Rule] = [
     float_through_int32,
     offset_after_widening,
     interleaved_parts,
+    view_of_parts,
     offset_outside_sum,
     narrow_sum,
     joined_tables,

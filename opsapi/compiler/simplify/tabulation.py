@@ -1,8 +1,9 @@
-"""Replacing float arithmetic between two bytes by something equal on all 256 inputs.
+"""Replacing costly arithmetic between bytes by something equal on every input.
 
 A byte that is a pointwise function of one other byte and of constants is a table,
 with a row for each combination of the constants. Most such tables are one or two
-straight lines, rounded and clamped, which integers compute in a few instructions.
+straight lines, rounded and clamped, which integers compute in a few instructions. A
+function of two bytes is often a plane, but for a few entries next to a tie.
 """
 
 from __future__ import annotations
@@ -17,12 +18,13 @@ from opsapi.arrays import BOOL, INT32, Shape, is_float, is_integer, limits
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Node
-from opsapi.compiler.simplify.lines import FRACTION_BITS, fit_lines
+from opsapi.compiler.simplify.fitting import FRACTION_BITS, fit_lines, fit_plane
 from opsapi.compiler.simplify.ranges import Ranges
 from opsapi.compiler.trace.array import Tracer, bitcast
 from opsapi.compiler.trace.elementwise import cast, clip, where
 
 _MOST_ROWS = 4096
+_LEAST_FOR_PLANE = 4096
 
 
 def _is_byte(node: Node) -> bool:
@@ -44,15 +46,18 @@ class Tabulator:
 
         region = postorder([node], lambda n: n.args if inside(n) else ())
         sources = [n for n in region if not inside(n) and n.op != "constant"]
-        if len(sources) != 1 or not _is_byte(sources[0]):
+        costly = any(is_float(n.dtype) or n.dtype.itemsize == 8 for n in region)
+        if not (costly and all(map(_is_byte, sources))):
             return None
-        shapes = [graph.compact(n).shape for n in region if n.op == "constant"]
-        rows = np.broadcast_shapes(*shapes)
-        if math.prod(rows) > _MOST_ROWS or not any(is_float(n.dtype) for n in region):
-            return None
-        return self._replacement(
-            Tracer(sources[0]), rows, _tables(region, sources[0], rows)
+        rows = np.broadcast_shapes(
+            *(graph.compact(n).shape for n in region if n.op == "constant")
         )
+        if len(sources) == 1 and math.prod(rows) <= _MOST_ROWS:
+            tables = _tables(region, {sources[0]: _codes(sources[0])}, rows)
+            return self._replacement(Tracer(sources[0]), rows, tables)
+        if len(sources) == 2 and math.prod(rows) == 1 and node.size >= _LEAST_FOR_PLANE:
+            return _as_plane(region, *sources)
+        return None
 
     def _replacement(self, x: Tracer, rows: Shape, tables: list[Any]) -> Node | None:
         *tests, table = tables
@@ -75,17 +80,19 @@ def _codes(source: Node) -> Any:
     return (np.arange(256) + limits(source.dtype)[0]).astype(source.dtype)
 
 
-def _tables(region: list[Node], source: Node, rows: Shape) -> list[Any]:
-    """Evaluate a region on every code. Return its tests' values, and last its own."""
-    values = {source: _codes(source)}
+def _tables(region: list[Node], codes: dict[Node, Any], rows: Shape) -> list[Any]:
+    """Evaluate a region on vectors of codes: its tests, and last its result."""
+    values, length = dict(codes), len(next(iter(codes.values())))
     for node in region:
         if node.op == "constant":
             values[node] = graph.compact(node)[..., None]
-        elif node is not source:
+        elif node not in codes:
             args = (values[arg] for arg in node.args)
             values[node] = graph.evaluate(node.op, node.dtype, *args)
     wanted = [n for n in region if n.dtype == BOOL and n.op != "constant"] + region[-1:]
-    return [np.broadcast_to(values[n], (*rows, 256)).reshape(-1, 256) for n in wanted]
+    return [
+        np.broadcast_to(values[n], (*rows, length)).reshape(-1, length) for n in wanted
+    ]
 
 
 def _splits(tests: list[Any], rows: int) -> Iterator[Any]:
@@ -118,3 +125,33 @@ def _as_lines(x: Tracer, table: Any, split: Any, rows: Shape) -> Tracer | None:
         first = wide < codes[split].astype(INT32).reshape(rows)
         value = where(first, wide * slopes[1] + offsets[1], value)
     return cast(clip(value >> FRACTION_BITS, *bounds), table.dtype)
+
+
+def _as_plane(region: list[Node], first: Node, second: Node) -> Node | None:
+    """Guess by a fixed-point plane, and compute in full wherever that is near a tie."""
+    exact = region[-1]
+    x, y = (grid.ravel() for grid in np.meshgrid(_codes(first), _codes(second)))
+    rows = (1,) * len(exact.shape)
+    table = _tables(region, {first: x, second: y}, rows)[-1][0].astype(int)
+    bounds = int(table.min()), int(table.max())
+    inside = (bounds[0] < table) & (table < bounds[1])
+    if (plane := fit_plane(x[inside], y[inside], table[inside])) is None:
+        return None
+    reach = 255 * (abs(plane[0]) + abs(plane[1])) + abs(plane[2]) + 2
+    bits = min(31 - int(reach).bit_length(), 22)
+    a, b, c = (round(part * 2.0**bits) for part in np.add(plane, [0, 0, 0.5]))
+    for margin in (2**k for k in range(bits - 10)):
+        fixed = x.astype(int) * a + y.astype(int) * b + (c + margin)
+        doubtful = fixed & (2**bits - 2 * margin) == 0
+        wrong = np.clip(fixed >> bits, *bounds) != table
+        if doubtful.mean() < 1 / 512 and not np.any(wrong & ~doubtful):
+            line = cast(Tracer(first), INT32) * a + cast(Tracer(second), INT32) * b
+            traced = line + (c + margin)
+            clear = traced & (2**bits - 2 * margin) != 0
+            guess = cast(clip(traced >> bits, *bounds), exact.dtype).node
+            return (
+                graph.pointwise("usually", clear.node, guess, exact)
+                if wrong.any()
+                else guess
+            )
+    return None

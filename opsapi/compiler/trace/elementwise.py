@@ -129,6 +129,15 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tracer:
     return Tracer(graph.pointwise("select", lift(condition, BOOL), *promoted(x1, x2)))
 
 
+def usually(condition: Tracer, x1: Tracer, x2: Tracer) -> Tracer:
+    """Like `where`, but ``x2`` is computed only for vectors that need it."""
+    return Tracer(
+        graph.pointwise(
+            "usually", condition.node, x1.node, where(condition, x1, x2).node
+        )
+    )
+
+
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tracer:
     result = Tracer(lift(x))
     dtype, (low, high) = result.dtype, limits(result.dtype)

@@ -24,6 +24,7 @@ from opsapi.compiler.trace.elementwise import (
     bits_of,
     cast,
     elementwise,
+    usually,
     where,
 )
 from opsapi.errors import TraceError
@@ -214,7 +215,12 @@ def atanh(x: Tracer) -> Tracer:
 def pow(x: Tracer, y: Tracer) -> Tracer:
     exponent = graph.scalar(y.node)
     if is_float(x.dtype) and exponent not in (0, 1, 2, 3, 4):
-        return 1 / x if exponent == -1 and not y.shape else _real_power(x, y)
+        if exponent == -1 and not y.shape:
+            return 1 / x
+        if x.dtype == FLOAT64:
+            return _real_power(x, y)
+        ordinary = (x > 0) & (x < math.inf) & xp.isfinite(y)
+        return usually(ordinary, _positive_power(x, y), _real_power(x, y))
     if exponent is not None and exponent < 0:
         raise TraceError("an integer has no negative power; convert it to a float")
     shape = np.broadcast_shapes(x.shape, y.shape)
@@ -224,6 +230,16 @@ def pow(x: Tracer, y: Tracer) -> Tracer:
         wanted = (y if exponent is None else int(exponent)) >> bit & 1
         result, x = where(wanted, result * x, result), x * x
     return result
+
+
+def _positive_power(x: Tracer, y: Tracer) -> Tracer:
+    """For float32, a logarithm of 34 bits is enough."""
+    e, m = (cast(part, FLOAT64) for part in _decomposed(x))
+    s = (m - 1) / (m + 1)
+    log_x = apply("muladd", e, math.log(2), s * (2 + _odd_series(s, 6)))
+    product = xp.clip(cast(y, FLOAT64) * log_x, -200, 200)
+    rough = cast(product, FLOAT32)
+    return _exp(rough, cast(product - rough, FLOAT32))
 
 
 @in_float64

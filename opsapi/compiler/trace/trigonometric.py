@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from opsapi.arrays import FLOAT64, INT64
 from opsapi.compiler.trace import elementwise as xp
 from opsapi.compiler.trace.array import Tracer, bitcast
-from opsapi.compiler.trace.elementwise import cast, where
+from opsapi.compiler.trace.elementwise import apply, cast, elementwise, usually, where
 from opsapi.compiler.trace.exponential import head, in_float64, looked_up, polynomial
 
 _PI_BITS = 1280
@@ -84,13 +85,39 @@ def _sine_and_cosine(x: Tracer) -> tuple[Tracer, Tracer]:
 
 
 @in_float64
-def sin(x: Tracer) -> Tracer:
-    return where(x == 0, x, _sine_and_cosine(x)[0])
+def _sin(x: Tracer) -> Tracer:
+    return _sine_and_cosine(x)[0]
 
 
 @in_float64
-def cos(x: Tracer) -> Tracer:
+def _cos(x: Tracer) -> Tracer:
     return _sine_and_cosine(x)[1]
+
+
+def _moderate_sine(x: Tracer, phase: float) -> Tracer:
+    """Return ``sin(x + phase * pi)`` of float32 under 4096, after Cody and Waite."""
+    shifted = apply("muladd", x, 1 / math.pi, phase) + 1.5 * 2**23
+    turns, rest = shifted - 1.5 * 2**23 - phase, Fraction(_scaled_pi(), 2**_PI_BITS)
+    for bits in (10, 22, 34, 58):  # All but the last product are exact.
+        part = round(rest * 2**bits) / 2**bits
+        x, rest = apply("muladd", turns, -part, x), rest - Fraction(part)
+    series = [(-1) ** (n // 2) / math.factorial(n) for n in range(3, 14, 2)]
+    sine = apply("muladd", x * (x * x), polynomial(x * x, series), x)
+    return bitcast(bitcast(sine, "uint32") ^ bitcast(shifted, "uint32") << 31, x.dtype)
+
+
+@elementwise("f")
+def sin(x: Tracer) -> Tracer:
+    if x.dtype == FLOAT64:
+        return where(x == 0, x, _sin(x))
+    return where(x == 0, x, usually(abs(x) < 4096, _moderate_sine(x, 0), _sin(x)))
+
+
+@elementwise("f")
+def cos(x: Tracer) -> Tracer:
+    if x.dtype == FLOAT64:
+        return _cos(x)
+    return usually(abs(x) < 4096, _moderate_sine(x, 0.5), _cos(x))
 
 
 @in_float64

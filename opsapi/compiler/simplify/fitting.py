@@ -1,4 +1,4 @@
-"""Finding the fixed-point line that rounds to given integers."""
+"""Finding the line, or the plane, that rounds to given integers."""
 
 from __future__ import annotations
 
@@ -51,3 +51,36 @@ def fit_lines(
     if reach.max() > limits(INT32)[1]:
         return None
     return slope.astype(INT32), offset.astype(INT32)
+
+
+def fit_plane(x: Any, y: Any, values: Any) -> Any:
+    """Find the ``(a, b, c)`` that keep ``a * x + b * y + c`` closest to every value.
+
+    Returns None if some value must stay farther off than rounding explains. This is
+    Stiefel's exchange: four points fix a plane and its error, and the point that is
+    worst off replaces one of them.
+    """
+    points = np.stack([x, y, np.ones_like(x)], axis=1).astype(float)
+    if len(values) < 4:
+        return None
+    # Any point twice, from above and from below, is a valid start.
+    away = np.abs(points - points[0]).sum(axis=1).argmax()
+    aside = np.abs(points @ np.cross(points[0], points[away])).argmax()
+    chosen, signs = np.array([0, 0, away, aside]), np.array([1.0, -1, 1, 1])
+    for _ in range(100):
+        system = np.column_stack([signs[:, None] * points[chosen], np.ones(4)])
+        if abs(np.linalg.det(system)) < 0.5:
+            return None
+        *plane, level = np.linalg.solve(system, signs * values[chosen])
+        errors = values - points @ plane
+        worst = np.abs(errors).argmax()
+        if level > 0.501 or abs(errors[worst]) < level + 1e-9:
+            return None if level > 0.501 else plane
+        sign = np.sign(errors[worst])
+        entering = [[0, 0, 0, 1], [*sign * points[worst], 1]]
+        weights, shares = np.linalg.solve(system.T, np.transpose(entering)).T
+        leaving = np.where(
+            shares > 1e-9, weights / np.maximum(shares, 1e-9), np.inf
+        ).argmin()
+        chosen[leaving], signs[leaving] = worst, sign
+    return None
