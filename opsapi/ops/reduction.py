@@ -42,7 +42,7 @@ OPERATIONS = ("sum", "mean", "max", "min", "prod")
 Extreme: TypeAlias = Literal["min", "max"]
 EXTREMES = ("min", "max")
 
-_FAN_IN = 8
+_FAN_IN = 4
 
 
 @operator

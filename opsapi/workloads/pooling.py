@@ -75,10 +75,15 @@ class _Pooling:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = arithmetic.rule(f"{self.operation}_pool", inputs, outputs)
-        windows = Windows(self._sliding(inputs[0]), bool(self.count_padding))
+        sliding, bounds = self._sliding(inputs[0]), FUSED_BOUNDS[self.activation]
+        # XNNPACK is not handed windows with gaps between them.
+        gapless = all(slide.stride <= slide.size for slide in sliding.slides)
+        if bounds and gapless and isinstance(rule, quant.EvenBounds):
+            bounds = rule.snapped(bounds, outputs[0])
+        windows = Windows(sliding, bool(self.count_padding))
         pooled = _maximum if self.operation == "max" else self._mean
         function = pooled(windows, inputs, outputs, rule)
-        return quant.clamped(function, outputs[0], FUSED_BOUNDS[self.activation])
+        return quant.clamped(function, outputs[0], bounds)
 
     def _mean(
         self, windows: Windows, inputs: Infos, outputs: Infos, rule: Rule

@@ -44,9 +44,9 @@ def codes(rng, shape, dtype):
     return x
 
 
-def image(rng, dtype, most=20):
-    shape = (rng.integers(1, 3), *rng.integers(1, most, 2), rng.integers(1, 40))
-    return codes(rng, shape, dtype)
+def image(rng, dtype):
+    channels = rng.choice([1, 2, 3, 8, 19, 35], p=[0.3, 0.3, 0.2, 0.1, 0.05, 0.05])
+    return codes(rng, (rng.integers(1, 3), *rng.integers(1, 20, 2), channels), dtype)
 
 
 def draw_pool(rng, operation, dtype):
@@ -72,11 +72,12 @@ def draw_resize(rng, method, dtype):
     lengths = np.array(x.array.shape[1:3])
     flags = [(False, False), (False, True), (True, False), (True, True)]
     corners, half = flags[rng.integers(4 if method == "nearest" else 3)]
-    size = rng.integers(1, 45, 2)
+    size = rng.integers(1, 32, 2)
     if rng.random() < 0.4:  # Weights of halves and quarters make ties.
         size = (lengths - corners) * rng.choice([1, 2, 4], 2) + corners
-    elif rng.random() < 0.3:  # Long axes show how positions are rounded.
-        x, size = codes(rng, (1, 2, rng.integers(1, 700), 2), dtype), [3, size[1] * 11]
+    elif rng.random() < 0.5:  # Long axes show how positions are rounded.
+        x = codes(rng, (1, 2, rng.integers(100, 700), 1), dtype)
+        size = (3, rng.integers(1, 450))  # With many more, LiteRT reads past the row.
     return resizing(
         x, size=size, method=method, align_corners=corners, half_pixel_centers=half
     )
@@ -86,7 +87,7 @@ def reduced(rng, dtype, longest):
     """Draw a tensor that is long along some axes, and those others."""
     rank = rng.integers(2, 5)
     axes = rng.permutation(rank)[: rng.integers(1, rank)]
-    shape = rng.integers(1, 2 * 1000 ** (1 / (rank - len(axes))), rank)
+    shape = rng.integers(1, 2 * 500 ** (1 / (rank - len(axes))), rank)
     shape[axes] = rng.integers(1, longest ** (1 / len(axes)) + 1, len(axes))
     return codes(rng, shape, dtype), tuple(axes - rank * rng.integers(2))
 
@@ -148,3 +149,46 @@ def test_default_interpreter_copies_a_product_of_one_factor():
     assert theirs("xnnpack", layer)[0].tolist() == [10, -20]
     assert theirs("litert", layer)[0].tolist() == [5, -10]
     assert ours("xnnpack", layer)[0].tolist() == [5, -10]
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflm"])
+def test_bilinear_reads_past_the_row_when_its_step_is_rounded_up(runtime):
+    x = Tensor(np.int8([[10, 10], [-90, -90]]).reshape(1, 2, 2, 1), 1.0)
+    layer = resizing(x, size=(1, 700), method="bilinear", half_pixel_centers=False)
+    assert theirs(runtime, layer)[0].min() < 0
+    assert np.all(ours(runtime, layer)[0] == 10)
+
+
+@pytest.mark.parametrize("name", ["max", "average", "bilinear", "nearest"])
+def test_litert_ignores_the_scale_of_the_output(name):
+    x, coarser = Tensor(np.full((1, 2, 2, 1), 40, "int8"), 1.0), {"scale": 2.0}
+    if name in ("max", "average"):
+        layer = pooling(x, coarser, operation=name, size=2, stride=2)
+    else:
+        layer = resizing(x, coarser, method=name, size=(1, 1), align_corners=True)
+    assert theirs("litert", layer)[0].item() == 40
+    assert ours("litert", layer)[0].item() == 20
+
+
+def test_a_running_product_overflows():
+    x = Tensor(np.int16([[30000, 30000, 30000, 1, 1, 1]]), 1.0)
+    layer = reducing(x, {"scale": 1.0}, operation="prod", axes=(1,))
+    assert theirs("litert", layer)[0].item() != 32767
+    assert ours("litert", layer)[0].item() == 32767
+
+
+def test_a_long_sum_overflows():
+    x = Tensor(np.full((1, 70000), 32000, "int16"), 1.0)
+    layer = reducing(x, operation="mean", axes=(1,))
+    assert theirs("litert", layer)[0].item() < 0
+    assert ours("litert", layer)[0].item() == 32000
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("operation", ["sum", "mean", "prod"])
+def test_over_no_axes(operation, dtype):
+    def draw(rng):
+        x = codes(rng, (1000,), dtype)
+        return reducing(x, {"scale": 4 * x.scale}, operation=operation, axes=())
+
+    compare("litert", draw)

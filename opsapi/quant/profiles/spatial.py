@@ -6,17 +6,41 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opsapi.arrays import FLOAT32, limits, quietly
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import ByType, Rule, ViaFloat
-from opsapi.quant.tensors import Infos
+from opsapi.quant.tensors import Infos, TensorInfo
 
 __all__ = [
     "AverageOfCodes",
+    "EvenBounds",
     "FixedPointPositions",
     "FixedPointStep",
     "FixedPointWeights",
     "FloatCorners",
 ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvenBounds(ViaFloat):
+    """`ViaFloat`, but a fused activation's bounds round to even codes at a tie."""
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        (y,) = outputs
+        bytewise = y.quantized and y.axis is None and y.dtype.itemsize == 1
+        return self if bytewise else ViaFloat(ties=self.ties)
+
+    @quietly
+    def snapped(
+        self, bounds: tuple[float, float], y: TensorInfo
+    ) -> tuple[float, float]:
+        """Move bounds to the real values of the codes that they round to."""
+        coding = y.coding()
+        at = np.array(bounds, FLOAT32) / coding.scale + coding.zero_point.astype(
+            FLOAT32
+        )
+        low, high = coding.decode(np.clip(np.rint(at), *limits(y.dtype))).tolist()
+        return low, high
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +93,7 @@ class FixedPointStep(_OnImages):
     """Step by one 65536th more than the ratio, unless a flag moves the samples."""
 
 
-family("max_pool", "Pooling2d and Pooling3d: max", {})
+family("max_pool", "Pooling2d and Pooling3d: max", {"xnnpack": EvenBounds()})
 family("average_pool", "Pooling2d and Pooling3d: average", {"litert": AverageOfCodes()})
 family("l2_pool", "Pooling2d and Pooling3d: l2", {})
 family(
