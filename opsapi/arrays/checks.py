@@ -33,6 +33,12 @@ def integers(name: str, values: Any, *, least: int | None = None) -> tuple[int, 
     return tuple(integer(f"each of {name}", item, least=least) for item in items)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise ArgumentError(f"{name} must be True or False but got {value!r}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(

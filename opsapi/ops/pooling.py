@@ -26,7 +26,7 @@ from opsapi.arrays import (
 )
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import Layout, along, operator, reals
-from opsapi.ops.reduction import flag, reduce
+from opsapi.ops.reduction import reduce
 from opsapi.ops.windowing import Padding, PerAxis, Rounding, Slide, Sliding
 
 __all__ = ["pool"]
@@ -83,7 +83,7 @@ def pool(
 def padding_counts(operation: Operation, padding: Padding, given: bool | None) -> bool:
     """Settle ``count_padding``, which may be left out where all libraries agree."""
     if given is not None:
-        return flag("count_padding", given)
+        return checks.flag("count_padding", given)
     if operation != "max" and not isinstance(padding, str) and np.any(padding):
         raise ArgumentError(
             "say whether the padding counts in the divisor: count_padding=True as in "

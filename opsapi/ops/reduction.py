@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from opsapi.arrays import (
     BOOL,
     INT32,
@@ -43,6 +41,8 @@ Extreme: TypeAlias = Literal["min", "max"]
 EXTREMES = ("min", "max")
 
 _FAN_IN = 4
+
+flag = checks.flag
 
 
 @operator
@@ -108,12 +108,6 @@ def arg_min_max(
     find = getattr(namespace(x), f"arg{operation}")
     values = astype(x, working_type(dtype_of(x)))
     return astype(find(values, axis=searched, keepdims=keep_dims), index)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool):
-        raise ArgumentError(f"{name} must be True or False but got {value!r}")
-    return bool(value)
 
 
 def index_type(name: str, given: Any) -> DType:

@@ -24,7 +24,6 @@ from opsapi.arrays import (
 )
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import Layout, along, operator, reals
-from opsapi.ops.reduction import flag
 from opsapi.ops.windowing import spatial_axes
 
 __all__ = ["resize"]
@@ -73,8 +72,8 @@ def centered(method: Method, align_corners: bool, half_pixel: bool | None) -> bo
             "TensorFlow 2, half_pixel_centers=False as in TensorFlow 1, or "
             "align_corners=True"
         )
-    half = half_pixel is not None and flag("half_pixel_centers", half_pixel)
-    if flag("align_corners", align_corners) and half and method == "bilinear":
+    half = half_pixel is not None and checks.flag("half_pixel_centers", half_pixel)
+    if checks.flag("align_corners", align_corners) and half and method == "bilinear":
         raise ArgumentError("give align_corners or half_pixel_centers, but not both")
     return half
 

@@ -76,14 +76,12 @@ class _Pooling:
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = arithmetic.rule(f"{self.operation}_pool", inputs, outputs)
         sliding, bounds = self._sliding(inputs[0]), FUSED_BOUNDS[self.activation]
-        # XNNPACK is not handed windows with gaps between them.
-        gapless = all(slide.stride <= slide.size for slide in sliding.slides)
-        if bounds and gapless and isinstance(rule, quant.EvenBounds):
-            bounds = rule.snapped(bounds, outputs[0])
         windows = Windows(sliding, bool(self.count_padding))
         pooled = _maximum if self.operation == "max" else self._mean
         function = pooled(windows, inputs, outputs, rule)
-        return quant.clamped(function, outputs[0], bounds)
+        # XNNPACK, which rounds bounds its own way, takes no windows with gaps between.
+        gapless = all(slide.stride <= slide.size for slide in sliding.slides)
+        return quant.clamped(function, outputs[0], bounds, rule if gapless else None)
 
     def _mean(
         self, windows: Windows, inputs: Infos, outputs: Infos, rule: Rule

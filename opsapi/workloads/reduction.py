@@ -18,7 +18,6 @@ from opsapi.ops.reduction import (
     OPERATIONS,
     Extreme,
     Operation,
-    flag,
     index_type,
     reduced_shape,
     searched_axis,
@@ -46,7 +45,7 @@ class Reduce:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("operation", self.operation, OPERATIONS)
-            flag("keep_dims", self.keep_dims)
+            checks.flag("keep_dims", self.keep_dims)
             if self.axes is not None:
                 single = isinstance(self.axes, int | np.integer)
                 axes = checks.integers("axes", [self.axes] if single else self.axes)
@@ -117,7 +116,7 @@ class ArgMinMax:
             settle(
                 self,
                 axis=checks.integer("axis", self.axis),
-                keep_dims=flag("keep_dims", self.keep_dims),
+                keep_dims=checks.flag("keep_dims", self.keep_dims),
                 output_type=index_type("output_type", self.output_type).name,
             )
 

@@ -75,7 +75,10 @@ def draw_resize(rng, method, dtype):
     size = rng.integers(1, 32, 2)
     if rng.random() < 0.4:  # Weights of halves and quarters make ties.
         size = (lengths - corners) * rng.choice([1, 2, 4], 2) + corners
-    elif rng.random() < 0.5:  # Long axes show how positions are rounded.
+    elif rng.random() < 0.3:  # With a common factor, samples land on cells' edges.
+        cells, samples = rng.integers(1, 12, (2, 2)) * rng.integers(4, 9, 2)
+        x, size = codes(rng, (1, *cells + corners, 1), dtype), samples + corners
+    elif rng.random() < 0.7:  # Long axes show how positions are rounded.
         x = codes(rng, (1, 2, rng.integers(100, 700), 1), dtype)
         size = (3, rng.integers(1, 450))  # With many more, LiteRT reads past the row.
     return resizing(
@@ -171,9 +174,9 @@ def test_litert_ignores_the_scale_of_the_output(name):
 
 
 def test_a_running_product_overflows():
-    x = Tensor(np.int16([[30000, 30000, 30000, 1, 1, 1]]), 1.0)
+    x = Tensor(np.int16([[2**14, 2**14, 2**4]]), 1.0)
     layer = reducing(x, {"scale": 1.0}, operation="prod", axes=(1,))
-    assert theirs("litert", layer)[0].item() != 32767
+    assert theirs("litert", layer)[0].item() == 0
     assert ours("litert", layer)[0].item() == 32767
 
 

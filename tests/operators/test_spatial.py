@@ -11,8 +11,8 @@ from benchmarks.layer import described, random_tensor
 from benchmarks.operators.spatial import pooling, reducing, resizing, searching
 from benchmarks.tflite_model import Tensor
 from opsapi import Arithmetic, TensorInfo, Workload, ops, quant
-from opsapi.arrays import HOST, move
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError
+from opsapi.testing import from_numpy, to_numpy
 from opsapi.workloads import ArgMinMax, Pooling2d, Pooling3d, Resize
 
 PROFILES = ["armnn", "litert", "tflm", "cmsis-nn", "cmsis-nn-single", "xnnpack"]
@@ -93,7 +93,9 @@ def test_resize_matches_torch(axes, method, flags, mode, options):
         expected = torch.nn.functional.interpolate(
             torch.tensor(x), size, mode=mode, **options
         )
-        sampling = dict(zip(("align_corners", "half_pixel_centers"), flags, strict=True))
+        sampling = dict(
+            zip(("align_corners", "half_pixel_centers"), flags, strict=True)
+        )
         actual = in_both_layouts(ops.resize, x, size=size, method=method, **sampling)
         # Positions up to 8 may be an ulp, 1e-6, apart, and neighbours differ by 5.
         assert_allclose(actual, expected.numpy(), atol=5e-6 * (method == "bilinear"))
@@ -109,9 +111,9 @@ def test_functions_follow_their_arrays(xp):
         (ops.arg_min_max, {"operation": "min", "axis": 1}),
     ]
     for function, options in calls:  # Sums of small whole numbers are exact.
-        actual = function(xp.asarray(x), **options)
-        assert type(actual) is type(xp.asarray(x))
-        assert_same_bits(move(actual, HOST), function(x, **options))
+        actual = function(from_numpy(x, xp), **options)
+        assert type(actual) is type(from_numpy(x, xp))
+        assert_same_bits(to_numpy(actual), function(x, **options))
 
 
 def _cases():
@@ -193,7 +195,7 @@ def test_every_profile_is_within_a_step_of_the_real_result(kind, dtype, profile)
         *(
             (reducing, {"operation": o, "axes": axes, **kept})
             for o in ("sum", "mean", "max", "min")
-            for axes in [(1, 2), (3,)][: 1 + (kind == "rescaled" or x.axis is None)]
+            for axes in [(1, 2), (3,)][: 1 + (x.axis is None)]
         ),
     ]
     real = Tensor(described(x).dequantize(x.array))
@@ -229,7 +231,9 @@ def test_ceiling_overhang_is_not_counted():
     assert result(layer, "cpu")[0, -1, :, 0].tolist() == [4.5, 7.5, 4]
     codes = Tensor(as_image(2 * x - 9, "int8"), 0.5, -9)
     for profile in PROFILES:
-        actual = result(pooling(codes, operation="average", **OVERHANG), "numpy", profile)
+        actual = result(
+            pooling(codes, operation="average", **OVERHANG), "numpy", profile
+        )
         assert actual[0, -1, :, 0].tolist() == [0, 6, -1]
 
 
@@ -273,7 +277,12 @@ def test_the_first_of_equal_values_is_found():
 
 @pytest.mark.parametrize("operation", ["max", "average", "l2"])
 def test_a_window_of_only_padding_gives_zero(operation):
-    window = {"size": 1, "stride": 1, "padding": [(0, 0), (1, 1)], "count_padding": False}
+    window = {
+        "size": 1,
+        "stride": 1,
+        "padding": [(0, 0), (1, 1)],
+        "count_padding": False,
+    }
     value = 3 if operation == "l2" else -3
     x, codes = Tensor(as_image([-3])), Tensor(as_image([2], "int8"), 1.0, 5)
     for backend, profile in (("numpy", "armnn"), ("cpu", "litert")):
@@ -300,7 +309,11 @@ def test_a_large_window_of_codes_tells_a_tie_from_its_neighbour():
 @pytest.mark.parametrize("shape", [(0, 4, 4, 3), (1, 4, 4, 0), (1, 0, 4, 3)])
 def test_empty_tensors(shape, backend):
     window, size = {"size": 2, "stride": 1, "padding": "same"}, (shape[1] * 2, 3)
-    for dtype, profile in (("float32", "armnn"), ("int8", "litert"), ("uint8", "xnnpack")):
+    for dtype, profile in (
+        ("float32", "armnn"),
+        ("int8", "litert"),
+        ("uint8", "xnnpack"),
+    ):
         x = random_tensor(np.random.default_rng(0), shape, dtype)
         for layer in (
             *(pooling(x, operation=o, **window) for o in ("max", "average", "l2")),
@@ -318,7 +331,12 @@ BY_ROW = TensorInfo(IMAGE.shape, "int8", scale=[1, 2, 3, 4], axis=1)
 FIELDS = {
     Pooling2d: {"operation": "average", "size": 2, "stride": 1, "layout": "NHWC"},
     Pooling3d: {"operation": "max", "size": 2, "stride": 1, "layout": "NHWC"},
-    Resize: {"method": "bilinear", "size": (2, 2), "align_corners": True, "layout": "NHWC"},
+    Resize: {
+        "method": "bilinear",
+        "size": (2, 2),
+        "align_corners": True,
+        "layout": "NHWC",
+    },
     ArgMinMax: {"operation": "max", "axis": 1},
 }
 

@@ -70,6 +70,7 @@ def running_product(
 ) -> Function:
     """Follow `RunningProduct`. One that leaves int32 on its way is taken in float64."""
     (x,), (output,) = inputs, outputs
+    check_scale(x, output)
     source, target = x.coding(), output.coding()
     terms = math.prod(x.shape[k] for k in axes)
     order = (*sorted(axes), *(k for k in range(len(x.shape)) if k not in axes))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.quant.coding import Coding
+from opsapi.quant.profiles.choosing import Kernel
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rescaling import Multiplier, multiplier_and_shift
 from opsapi.quant.rules import (
@@ -19,7 +20,6 @@ from opsapi.quant.rules import (
     Rule,
     ViaFloat,
 )
-from opsapi.quant.tensors import Infos
 
 __all__ = ["DividedMultiplier", "FoldedZeroPoints", "RunningProduct"]
 
@@ -44,15 +44,11 @@ class FoldedZeroPoints(Rule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunningProduct(Rule):
+class RunningProduct(Kernel):
     """Multiply in row-major order, with a `wide_rounding` after each factor.
 
     Of ``n`` factors, each is rescaled by ``scale / output scale ** (1 / n)``.
     """
-
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        per_tensor = all(t.quantized and t.axis is None for t in (*inputs, *outputs))
-        return self if per_tensor else ViaFloat()
 
 
 _FOLDED = FoldedZeroPoints()

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsapi.arrays import FLOAT32, limits, quietly
+from opsapi.quant.profiles.choosing import DelegatedBytes, Kernel
 from opsapi.quant.profiles.family import family
-from opsapi.quant.rules import ByType, Rule, ViaFloat
-from opsapi.quant.tensors import Infos, TensorInfo
+from opsapi.quant.rules import ByType, FloatMultiplier, ViaFloat
+from opsapi.quant.tensors import Infos
 
 __all__ = [
     "AverageOfCodes",
-    "EvenBounds",
     "FixedPointPositions",
     "FixedPointStep",
     "FixedPointWeights",
@@ -22,42 +21,21 @@ __all__ = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvenBounds(ViaFloat):
-    """`ViaFloat`, but a fused activation's bounds round to even codes at a tie."""
-
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        (y,) = outputs
-        bytewise = y.quantized and y.axis is None and y.dtype.itemsize == 1
-        return self if bytewise else ViaFloat(ties=self.ties)
-
-    @quietly
-    def snapped(
-        self, bounds: tuple[float, float], y: TensorInfo
-    ) -> tuple[float, float]:
-        """Move bounds to the real values of the codes that they round to."""
-        coding = y.coding()
-        at = np.array(bounds, FLOAT32) / coding.scale + coding.zero_point.astype(
-            FLOAT32
-        )
-        low, high = coding.decode(np.clip(np.rint(at), *limits(y.dtype))).tolist()
-        return low, high
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OnCodes(Rule):
+class _OnCodes(Kernel):
     """Works on stored codes, so it holds where they mean the same in the output.
 
-    Elsewhere a runtime would misread them, and `ViaFloat` takes over.
+    Elsewhere a runtime would misread them.
     """
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
         (x,), (y,) = inputs, outputs
-        if not (x.quantized and y.quantized and x.axis == y.axis):
-            return ViaFloat()
-        # Converters leave scales that differ in their last bits.
-        drift = np.abs(x.coding().scale / y.coding().scale - 1) * 256**x.dtype.itemsize
-        alike = x.zero_point == y.zero_point and np.all(drift < 0.5)
-        return self if alike and x.dtype.itemsize <= 2 else ViaFloat()
+        if not (x.quantized and y.quantized and x.dtype.itemsize <= 2):
+            return False
+        if (x.axis, x.zero_point) != (y.axis, y.zero_point):
+            return False
+        # Between scales so near, requantizing would change no code.
+        tolerance = 0.5 / 256**x.dtype.itemsize
+        return np.allclose(x.coding().scale, y.coding().scale, rtol=tolerance, atol=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +47,8 @@ class AverageOfCodes(_OnCodes):
 class _OnImages(_OnCodes):
     """Holds for two spatial axes, which is all that runtimes resize."""
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        return super().on(inputs, outputs) if len(inputs[0].shape) == 4 else ViaFloat()
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        return len(inputs[0].shape) == 4 and super().takes(inputs, outputs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +71,13 @@ class FixedPointStep(_OnImages):
     """Step by one 65536th more than the ratio, unless a flag moves the samples."""
 
 
-family("max_pool", "Pooling2d and Pooling3d: max", {"xnnpack": EvenBounds()})
+_TO_EVEN = FloatMultiplier(precision="float32", ties="even")
+
+family(
+    "max_pool",
+    "Pooling2d and Pooling3d: max",
+    {"xnnpack": DelegatedBytes(rule=_TO_EVEN, otherwise=ViaFloat())},
+)
 family("average_pool", "Pooling2d and Pooling3d: average", {"litert": AverageOfCodes()})
 family("l2_pool", "Pooling2d and Pooling3d: l2", {})
 family(
@@ -107,5 +91,9 @@ family(
 family(
     "resize_nearest",
     "Resize: nearest",
-    {"xnnpack": ByType(uint8=FixedPointStep(), otherwise=ViaFloat())},
+    {
+        "xnnpack": ByType(
+            int8=FixedPointStep(), uint8=FixedPointStep(), otherwise=ViaFloat()
+        )
+    },
 )
