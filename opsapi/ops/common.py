@@ -42,7 +42,7 @@ def operator(function: Callable[P, Array]) -> Callable[P, Array]:
 
 def reals(x: Array, /, *operands: Array | float) -> tuple[Array, ...]:
     """Bring float arrays and Python numbers to the type that ``x`` computes in."""
-    arrays = [x, *(value for value in operands if not _is_number(value))]
+    arrays = [x, *(value for value in operands if not is_number(value))]
     library(*arrays)
     for dtype in map(dtype_of, arrays):
         if not is_float(dtype):
@@ -53,13 +53,13 @@ def reals(x: Array, /, *operands: Array | float) -> tuple[Array, ...]:
     x = astype(x, working_type(dtype_of(x)))
     return x, *(
         filled((), float(value), like=x)
-        if _is_number(value)
+        if is_number(value)
         else astype(value, dtype_of(x))
         for value in operands
     )
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, float | int) or (
         is_array(value) and library(value) == "numpy" and not hasattr(value, "__len__")
     )

@@ -23,7 +23,7 @@ from opsapi.arrays import (
     widest_float,
 )
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.ops.common import _is_number, operator, reals
+from opsapi.ops.common import is_number, operator, reals
 
 __all__ = ["binary", "compare", "logical", "unary"]
 
@@ -117,7 +117,7 @@ def _operands(a: Array, b: Any) -> tuple[Array, ...]:
     """Check a pair, and bring it to the type that it computes in."""
     library(a)
     dtype = dtype_of(a)
-    if not _is_number(b):
+    if not is_number(b):
         library(a, b)
         checks.broadcast(tuple(a.shape), tuple(b.shape))
         if dtype_of(b) != dtype:

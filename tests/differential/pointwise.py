@@ -16,7 +16,7 @@ TYPES = ("int8", "uint8", "int16")
 
 
 def shape(rng):
-    size = 1000 if OUTPUTS < 10**5 else 4000
+    size = 1000 if OUTPUTS < 10**5 else 12000
     leading = rng.integers(1, 6, rng.integers(0, 4)).tolist()
     return (*leading, int(rng.integers(size // 2, size) // np.prod(leading)))
 
