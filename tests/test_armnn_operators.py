@@ -29,8 +29,8 @@ TRANSCENDENTAL = {"sigmoid", "tanh", "soft_relu", "elu", "exp"}
 # the error is measured against the largest result: 4 ulp of it for each side.
 ROUND_OFF = 8 * np.finfo(np.float32).eps
 
-# Arm NN's QLstm rounds to a step after each product that it adds, and the projection
-# adds eight.
+# Arm NN's QLstm rounds after each product that it adds, by up to half a step. The
+# projection adds eight, and the gates' sums reach the cell state.
 Q_LSTM_STEPS = 4
 
 
@@ -53,7 +53,8 @@ def check(case, backend):
     for actual, stored in zip(execute(layer, backend), layer.outputs, strict=True):
         expected = stored.array
         if case.layer == "QLstm":
-            assert_within_steps(actual, expected, Q_LSTM_STEPS)
+            is_a_sum = expected.dtype == np.int16 or "projection" in names
+            assert_within_steps(actual, expected, Q_LSTM_STEPS if is_a_sum else 1)
         elif case.dtype == "float32" and names & (SUMS | TRANSCENDENTAL):
             bound = ROUND_OFF * np.abs(expected).max()
             np.testing.assert_allclose(actual, expected, 0, bound, strict=True)
