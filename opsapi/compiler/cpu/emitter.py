@@ -63,11 +63,12 @@ class CpuEmitter(Emitter):
     def lookup(self, e: Expr, picks: Value) -> Value:
         table = e.detail
         of_bytes = table.size == table.nbytes == 256
-        if not (of_bytes and self._unit.permutes_bytes and picks.lanes > 1):
+        if not (of_bytes and self._unit.bytes >= 32 and picks.lanes > 4):
             return super().lookup(e, picks)
-        starts = (self.address(table, Index(offset=k)) for k in range(0, 256, 64))
-        quarters = [self.read(table, start, 64) for start in starts]
-        return x86.looked_up(self.b, quarters, self.b.resize(picks, "i8", signed=False))
+        whole = self.read(table, self.address(table, Index()), 256)
+        return x86.looked_up(
+            self.b, whole, self.b.resize(picks, "i8", signed=False), self._unit
+        )
 
     def foresee(self, accesses: Sequence[Access]) -> None:
         """Let loads that have padding among their lanes read it, and mask it later.

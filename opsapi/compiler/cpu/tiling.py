@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opsapi.arrays import BOOL
+from opsapi.compiler.cpu.packing import packed
 from opsapi.compiler.cpu.transposing import BLOCK_BYTES
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.dag import postorder
@@ -30,7 +31,7 @@ from opsapi.compiler.schedule.axes import (
     normalized,
 )
 from opsapi.compiler.schedule.fusion import Group
-from opsapi.compiler.schedule.ir import Expr, Kernel, Lane, Stage, Tile, nested
+from opsapi.compiler.schedule.ir import Expr, Kernel, Lane, Stage, Tile, lane_of, nested
 
 _TASK_WORK = 8192
 _MOST_LOCAL_BYTES = 256 << 10
@@ -63,13 +64,21 @@ def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
         update, vector, tile = scatters.in_order(stage, unit.bytes)
         return [Kernel(Var("task", 1), (nested([update, vector], tile),))]
     if len(group.stages) == 1:
-        stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
+        stages = reductions.factored(
+            _prepared(group.stages[0], unit), _plan_partial_sums
+        )
         return [_alone(stage, unit) for stage in stages]
     points = max(_TASK_WORK // group.work_per_point, _least_points(group))
     task, starts, box = boxes(group.shared, points)
     stages = group.localized(starts, box)
-    body = (nested(*_tiled(normalized(stage), unit)) for stage in stages)
+    body = (nested(*_tiled(_prepared(stage, unit), unit)) for stage in stages)
     return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
+
+
+def _prepared(stage: Stage, unit: VectorUnit) -> Stage:
+    stage = normalized(stage)
+    repacked = packed(stage, unit.bytes * unit.registers // 8)
+    return stage if repacked.value is stage.value else normalized(repacked)
 
 
 def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
@@ -162,7 +171,38 @@ def _tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
         loop = loops.pop()
         steps = [{loop: Index(offset=k)} for k in range(loop.extent)]
         stores = [store.substitute(step, ()) for step in steps for store in stores]
+    if stage.depth > 1:
+        return _with_rows(stage, loops, stores, unit)
     return loops, Tile(tuple(stores))
+
+
+def _with_rows(
+    stage: Stage, loops: list[Var], stores: list[Stage], unit: VectorUnit
+) -> tuple[Sequence[Var], Tile]:
+    """Fill the registers with more sums, along a loop that some loads ignore."""
+    sums = stores[0].value.parts("reduce")
+    loads = [e.detail.offset for e in sums[0].parts("load") if lane_of(e.detail.offset)]
+    varying = [
+        index.variables for index in loads if index.variables & set(sums[0].detail[1])
+    ]
+    sharing = [loop for loop in loops if any(loop not in used for used in varying)]
+    lanes = lane_of(stores[0].target.offset)
+    if not (sharing and lanes):
+        return loops, Tile(tuple(stores))
+    each = len(stores) * sum(
+        -(-lanes.extent * e.dtype.itemsize // unit.bytes) for e in sums
+    )
+    affordable = 4 * _MOST_TILE_INSTRUCTIONS // (len(stores) * len(stage.value.parts()))
+    most = max(
+        min(3 * unit.registers // 4 // each, affordable, sharing[-1].extent, 8), 1
+    )
+    rows = -(-sharing[-1].extent // -(-sharing[-1].extent // most))
+    step, start = _steps(sharing[-1], rows)
+    stores = [
+        s.substitute({sharing[-1]: start + k}, ()) for k in range(rows) for s in stores
+    ]
+    loops = [step if loop == sharing[-1] else loop for loop in loops]
+    return [loop for loop in loops if loop.extent > 1], Tile(tuple(stores))
 
 
 def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] | None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
 from opsapi.arrays import DType
+from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.emit.builder import Builder, Value
 
 _PACKS = {32: "llvm.x86.avx2.pack{}", 64: "llvm.x86.avx512.pack{}.512"}
+_SHUFFLES = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
 
 
 def _registers(b: Builder, x: Value, lanes: int) -> list[Value]:
@@ -43,13 +46,43 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
     return b.concatenate([b.shuffle(part, picks) for part in parts])
 
 
-def looked_up(b: Builder, quarters: Sequence[Value], picks: Value) -> Value:
-    """Look bytes up in a table of 256 that fills four AVX-512 registers."""
-    results = []
-    for part in _registers(b, picks, 64):
-        low, high = (
-            b.call("llvm.x86.avx512.vpermi2var.qi.512", "i8", 64, first, part, second)
-            for first, second in (quarters[:2], quarters[2:])
-        )
-        results.append(b.select(b.binary("icmp slt", part, 0), high, low))
+def looked_up(b: Builder, table: Value, picks: Value, unit: VectorUnit) -> Value:
+    """Look bytes up in a vector of 256."""
+    look = _by_permutes if unit.permutes_bytes else _by_shuffles
+    results = [look(b, table, part) for part in _registers(b, picks, unit.bytes)]
     return b.shuffle(b.concatenate(results), range(picks.lanes))
+
+
+def _by_permutes(b: Builder, table: Value, picks: Value) -> Value:
+    quarters = _registers(b, table, 64)
+    low, high = (
+        b.call("llvm.x86.avx512.vpermi2var.qi.512", "i8", 64, first, picks, second)
+        for first, second in (quarters[:2], quarters[2:])
+    )
+    return b.select(b.binary("icmp slt", picks, 0), high, low)
+
+
+def _by_shuffles(b: Builder, table: Value, picks: Value) -> Value:
+    """A shuffle picks from 16 bytes, or gives zero if its pick is negative.
+
+    So each pick sees its own 16 and all before them, whose differences telescope.
+    """
+    name, halves = _SHUFFLES[picks.lanes], []
+    for first in (0, 128):
+        starts = range(first, first + 128, 16)
+        parts = [
+            b.shuffle(table, [s + k % 16 for k in range(picks.lanes)]) for s in starts
+        ]
+        differences = [parts[0], *(b.binary("xor", x, y) for x, y in pairwise(parts))]
+        seen = (
+            b.call(
+                name,
+                "i8",
+                picks.lanes,
+                part,
+                b.binary("sub", b.binary("and", picks, 127), 16 * k),
+            )
+            for k, part in enumerate(differences)
+        )
+        halves.append(reduce(lambda x, y: b.binary("xor", x, y), seen))
+    return b.select(b.binary("icmp slt", picks, 0), halves[1], halves[0])

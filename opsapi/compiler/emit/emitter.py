@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import BOOL
+from opsapi.arrays import BOOL, is_float
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.emit import arithmetic
@@ -152,10 +152,18 @@ class Emitter:
             return self._loop(
                 loops[0], lambda t: self._accumulate(sums, loops[1:], t), totals
             )
-        terms = self._values([e.args[0] for e in sums], {})
+        known: dict[Expr, Value] = {}
+        self._values([e.args[0] for e in sums], known)
         return [
-            self.combine(*triple) for triple in zip(sums, totals, terms, strict=True)
+            self._step(e, total, known) for e, total in zip(sums, totals, strict=True)
         ]
+
+    def _step(self, e: Expr, total: Value, known: dict[Expr, Value]) -> Value:
+        """Take in one more term. A float sum of products may fuse."""
+        (term,) = e.args
+        if e.detail[0] == "add" and term.op == "mul" and is_float(e.dtype):
+            return self.b.intrinsic("fmuladd", *(known[x] for x in term.args), total)
+        return self.combine(e, total, known[term])
 
     def combine(self, e: Expr, a: Value, b: Value) -> Value:
         """Apply the operation of a reduction or a fold."""

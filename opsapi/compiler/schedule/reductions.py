@@ -81,8 +81,8 @@ def factored(stage: Stage, plan: Plan) -> list[Stage]:
     """Turn a normalized stage's long reductions into stages of partial results."""
     for e in stage.value.parts("reduce"):
         load = main_load(e)
-        if load is None or stage.work > 2 * load.buffer.size:
-            continue  # It reads its input many times over, and has lanes enough.
+        if load is None or stage.work > 2 * load.buffer.size or _is_product(e, stage):
+            continue  # It reads some input many times over, and has lanes enough.
         axis = max(e.detail[1], key=lambda axis: axis.extent)
         inner = [a for a in stage.axes if distance(load, a) < distance(load, axis)]
         itemsize = load.buffer.dtype.itemsize
@@ -93,6 +93,12 @@ def factored(stage: Stage, plan: Plan) -> list[Stage]:
             partial, rest = _factor(stage, e, axis, inner, blocks, rows)
             return [normalized(partial), *factored(normalized(rest), plan)]
     return [stage]
+
+
+def _is_product(e: Expr, stage: Stage) -> bool:
+    """Tell whether one of the terms' factors serves several elements of the result."""
+    used = (load.detail.offset.variables for load in e.parts("load"))
+    return any(v & set(e.detail[1]) and set(stage.axes) - v for v in used)
 
 
 def _even_count(length: int, terms: int) -> int:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opsapi import arrays
-from opsapi.arrays import INT64, TRACED, DType, Ties, working_type
+from opsapi.arrays import INT64, TRACED, DType, Ties, special, working_type
 from opsapi.compiler import graph
 from opsapi.compiler.trace.array import Tracer, lift
 from opsapi.compiler.trace.creation import asarray
 from opsapi.compiler.trace.elementwise import cast, clip
+from opsapi.compiler.trace.exponential import polynomial
 from opsapi.compiler.trace.indexing import take
 from opsapi.compiler.trace.manipulation import broadcast_to, own_indices, reshape
 from opsapi.compiler.trace.reductions import contract
@@ -69,3 +70,8 @@ def _scatter(x: Tracer, rows: Tracer, updates: Tracer, /, *, combine: str) -> Tr
     values = broadcast_to(cast(updates, dtype), (len(rows), x.shape[1]))
     args = lift(x, dtype), picks.node, wanted.node, values.node
     return cast(Tracer(graph.Node("scatter", x.shape, dtype, args, op)), x.dtype)
+
+
+@special.horner.on(TRACED)
+def _horner(x: Tracer, /, *, coefficients: Sequence[float]) -> Tracer:
+    return polynomial(x, coefficients[::-1])
