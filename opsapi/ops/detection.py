@@ -110,8 +110,7 @@ class Options:
             checks.integer(name, getattr(self, name), least=1)
         if self.detections_per_class is not None:
             checks.integer("detections_per_class", self.detections_per_class, least=1)
-        if not isinstance(self.regular_nms, bool | np.bool):
-            raise ArgumentError("regular_nms must be True or False")
+        checks.flag("regular_nms", self.regular_nms)
         finite("score_threshold", self.score_threshold)
         if finite("iou_threshold", self.iou_threshold, least=0) > 1:
             raise ArgumentError(

@@ -1,6 +1,7 @@
 """Detection post-processing against the real runtimes, bit for bit."""
 
 import itertools
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -45,14 +46,27 @@ def on_a_grid(rng, inputs):
     anchors.scale = anchors.scale and 0.25
 
 
+def variations(layer, count=8):
+    """Pair the anchors with other boxes and scores: singly, and as a batch."""
+    *varied, anchors = layer.inputs
+    fields = asdict(layer.descriptor)
+
+    def rolled(shifts):
+        arrays = (
+            np.vstack([np.roll(t.array, k, axis=1) for k in shifts]) for t in varied
+        )
+        tensors = [replace(t, array=x) for t, x in zip(varied, arrays, strict=True)]
+        return detection([*tensors, anchors], **fields)
+
+    return [rolled([k]) for k in range(count)], rolled(range(count))
+
+
 def written(layer, results):
     """Drop the rows that the runtimes leave as they found them."""
     it, (*tables, count) = layer.descriptor, results
     per_pick = 1 if it.regular_nms else it.max_classes_per_detection
-    rows = np.arange(it.max_detections if it.regular_nms else int(count[0]) * per_pick)
-    return [table[0, rows[rows % per_pick < it.num_classes]] for table in tables] + [
-        count
-    ]
+    rows = np.arange(it.max_detections if it.regular_nms else int(count) * per_pick)
+    return [table[rows[rows % per_pick < it.num_classes]] for table in tables] + [count]
 
 
 CASES = [
@@ -68,18 +82,16 @@ CASES = [
 
 @pytest.mark.parametrize(("runtime", "dtype", "regular", "many_classes"), CASES)
 def test_detections(runtime, dtype, regular, many_classes):
-    compared = trial = 0
-    while compared < OUTPUTS // 5 or trial < LEAST_TRIALS:
-        rng = np.random.default_rng(
-            [CASES.index((runtime, dtype, regular, many_classes)), trial]
-        )
-        layer = draw(rng, dtype, regular, many_classes)
-        expected = written(layer, theirs(runtime, layer))
-        for actual, wanted in zip(
-            written(layer, ours(runtime, layer)), expected, strict=True
-        ):
-            assert_same_bits(actual, wanted)
-        compared, trial = compared + sum(y.size for y in expected), trial + 1
+    case, compared, trial = CASES.index((runtime, dtype, regular, many_classes)), 0, 0
+    while compared < OUTPUTS // 2 or trial < LEAST_TRIALS:
+        layer = draw(np.random.default_rng([case, trial]), dtype, regular, many_classes)
+        samples, batch = variations(layer)
+        for sample, *results in zip(samples, *ours(runtime, batch), strict=True):
+            expected = written(layer, [y[0] for y in theirs(runtime, sample)])
+            for actual, wanted in zip(written(layer, results), expected, strict=True):
+                assert_same_bits(actual, wanted)
+                compared += wanted.size
+        trial += 1
 
 
 def small(inputs, **fields):
