@@ -1,6 +1,6 @@
 """Random convolutions and matrix products, whose results often land on ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -41,6 +41,18 @@ def convolution(rng, groups=1):
 
 def grouped(rng):
     return convolution(rng, int(rng.integers(2, 5)))
+
+
+def pointwise(rng):
+    descriptor, x, _, axis = convolution(rng)
+    inputs, outputs = (1, 1) if rng.random() < 0.1 else _ints(rng, 1, [9, 40], 2)
+    stride = int(rng.choice([1, 1, 1, 2]))
+    return (
+        replace(descriptor, stride=stride),
+        (*x[:3], inputs),
+        (outputs, 1, 1, inputs),
+        axis,
+    )
 
 
 def depthwise(rng):
@@ -170,7 +182,7 @@ def _tensor(rng, shape, dtype, kind, shifted, axis=None):
         if kind == "ties"
         else rng.uniform(1, 2, count)
     )
-    scale = np.float32(scale * 2.0 ** (2 - info.bits))
+    scale = np.float32(scale * 2.0 ** (2 - min(info.bits, 8)))
     return Tensor(codes, scale, zero_point, axis, bits=4 if dtype == "int4" else None)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 from opsapi import ops
@@ -89,9 +89,20 @@ class Convolution2d(_Forward):
     def product(self, x: Shape, weights: Shape) -> Product:
         order = layout_2d(self.layout, self.weight_layout)
         plan = self._plan(x, weights, "OHWI", order, self.groups)
-        return self._product(
+        product = self._product(
             "convolution", ops.conv2d, x, weights, plan.order[0], plan.shape
         )
+        return replace(product, samples=product.samples._replace(pixels=_pixels(plan)))
+
+
+def _pixels(plan: Convolution) -> Samples | None:
+    """Return the input's pixels, if XNNPACK runs this as a fully connected layer."""
+    x, axis = plan.sliding.source, plan.channel_axis
+    moves = {(s.size, s.stride, s.before, s.after) for s in plan.sliding.slides}
+    if moves != {(1, 1, 0, 0)} or plan.groups > 1 or x[axis] + plan.channels <= 2:
+        return None
+    before, after = x[:axis], x[axis + 1 :]
+    return Samples((math.prod(before), x[axis], math.prod(after)), (*before, 1, *after))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,11 +6,8 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from opsapi import ops
 from opsapi.arrays import Shape, checks
-from opsapi.errors import ArgumentError
 from opsapi.ops.linear import fully_connected_shape, matmul_shape
 from opsapi.ops.products import weight_order
 from opsapi.quant import Samples, TensorInfo
@@ -35,7 +32,8 @@ class FullyConnected(Weighted):
 
     def __post_init__(self) -> None:
         with blaming(self):
-            _check_flags(self, "keep_num_dims", "asymmetric_quantize_inputs")
+            for name in ("keep_num_dims", "asymmetric_quantize_inputs"):
+                checks.flag(name, getattr(self, name))
             checks.choice("activation", self.activation, FUSED_BOUNDS)
             weight_order(self.weight_layout, "OI")
 
@@ -73,9 +71,8 @@ class BatchMatMul(Weighted):
 
     def __post_init__(self) -> None:
         with blaming(self):
-            _check_flags(
-                self, "transpose_x", "transpose_y", "asymmetric_quantize_inputs"
-            )
+            for name in ("transpose_x", "transpose_y", "asymmetric_quantize_inputs"):
+                checks.flag(name, getattr(self, name))
 
     def infer(self, x: TensorInfo, y: TensorInfo) -> tuple[TensorInfo]:  # type: ignore[override]
         return Weighted.infer(self, x, y)
@@ -94,9 +91,3 @@ class BatchMatMul(Weighted):
             weight_axis=len(weights) - (2 if flip_y else 1),
             samples=Samples(view, (*x[:-2], rows, 1), self.asymmetric_quantize_inputs),
         )
-
-
-def _check_flags(descriptor: object, *names: str) -> None:
-    for name in names:
-        if not isinstance(getattr(descriptor, name), bool | np.bool):
-            raise ArgumentError(f"{name} must be True or False")

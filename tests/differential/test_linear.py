@@ -72,6 +72,7 @@ MATCHED = {
         REFERENCES: [INT4, INT4_CHANNELS, NARROW, NARROW_CHANNELS],
         ("tflm",): [UNBIASED, WIDE_UNBIASED],
     },
+    cases.pointwise: {ALL: [CHANNELS], LITERT: [UINT8, DYNAMIC, DYNAMIC_CHANNELS]},
     cases.grouped: {
         ALL: [CHANNELS, INT4_CHANNELS, WIDE_CHANNELS, NARROW_CHANNELS],
         LITERT: [UINT8, DYNAMIC_CHANNELS],
@@ -252,13 +253,21 @@ def test_exempt_litert_quantizes_just_under_a_half_by_position():
     assert theirs("litert", layer)[0].tolist() == [[1, 0]]
 
 
-@pytest.mark.parametrize("types", [DYNAMIC, DYNAMIC_CHANNELS], ids=str)
-def test_litert_adds_a_dynamic_transposed_convolution_in_float32(types):
+@each(
+    {
+        cases.transposed: {("litert",): [DYNAMIC, DYNAMIC_CHANNELS]},
+        gapped: {("xnnpack",): [DYNAMIC_CHANNELS]},
+    }
+)
+def test_exempt_as_it_adds_floats(runtime, geometry, types):
     # It scales each of up to 144 products and adds them as floats; we scale one sum.
-    for layer in samples(cases.transposed, types):
-        (actual,), (expected,) = ours("litert", layer), theirs("litert", layer)
+    equal = []
+    for layer in samples(geometry, types):
+        (actual,), (expected,) = ours(runtime, layer), theirs(runtime, layer)
+        equal.append(np.array_equal(actual, expected))
         largest = np.abs(layer.inputs[0].array).max() * 4
         np.testing.assert_allclose(actual, expected, atol=144 * 2.0**-24 * largest)
+    assert not all(equal)
 
 
 @each(

@@ -308,6 +308,16 @@ def test_dynamic_range_quantizes_each_row_and_armnn_does_not():
         assert_same_bits(execute(layer, "numpy", profile)[0], expected)
 
 
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_xnnpack_quantizes_each_pixel_of_a_pointwise_convolution(layout):
+    x = np.float32([[[[255, 0.25]], [[0, 0]]]])
+    shape = (1, 1, 1, 2) if layout == "NHWC" else (1, 2, 1, 1)
+    x = Tensor(last(x) if layout == "NHWC" else x)
+    layer = by_hand(replace(PLAIN, layout=layout), x, np.ones(shape), scale=None)
+    assert execute(layer, "numpy", "xnnpack")[0].ravel()[1] == pytest.approx(0.25)
+    assert execute(layer, "numpy", "litert")[0].ravel()[1] == 0
+
+
 def test_a_rule_can_be_changed_or_refused():
     layer = by_hand(DENSE, [[1], [-2]], [[1]], scale=4.0)
     derive = Arithmetic.named("litert").derive

@@ -40,6 +40,8 @@ class Samples(NamedTuple):
     """The shape in which their scales broadcast against the result."""
     asymmetric: bool = False
     """Whether the layer asks for a zero point."""
+    pixels: Samples | None = None
+    """The finer parts of a convolution that is just a matrix product."""
 
 
 def dynamic_range(
@@ -58,6 +60,8 @@ def dynamic_range(
     The weights' scales and the bias run along ``axis`` of the result.
     """
     (x, weights, *biases), (output,) = inputs, outputs
+    if rule.by_pixel and samples.pixels:
+        samples = samples.pixels
     by_layer = "asymmetric" if samples.asymmetric else "symmetric"
     quantize = _QUANTIZERS[rule.inputs or by_layer]
     wide, codings = accumulator(terms * 255 * 128), [info.coding() for info in biases]

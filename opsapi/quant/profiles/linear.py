@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -90,6 +90,8 @@ class DynamicRange(Rule):
     """None leaves the choice between the first two to the layer."""
     scaling: Literal["together", "weights first", "input first"] = "together"
     """How the two scales multiply the sum. The last fuses the bias's addition."""
+    by_pixel: bool = False
+    """Whether a convolution that is just a matrix product takes its pixels as rows."""
 
     def __post_init__(self) -> None:
         if self.inputs is not None:
@@ -181,7 +183,10 @@ _dynamic(
     "Convolution2d",
     {
         "litert": _hybrid_convolution(_WEIGHTS_FIRST),
-        "xnnpack": Delegated(rule=_FUSED, otherwise=_hybrid_convolution(_ASYMMETRIC)),
+        "xnnpack": Delegated(
+            rule=replace(_FUSED, by_pixel=True),
+            otherwise=_hybrid_convolution(_ASYMMETRIC),
+        ),
     },
 )
 _dynamic("depthwise_convolution", "DepthwiseConvolution2d", {"litert": _ASYMMETRIC})
