@@ -5,6 +5,7 @@ import mmap
 import os
 
 import numpy as np
+import oracles
 import pytest
 from random_programs import Program
 
@@ -39,3 +40,14 @@ def test_compiled_equals_eager(compiler, seed):
 
         for ours, theirs in zip(actual, expected, strict=True):
             np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize(("block", "padding"), [(4, (1, 0)), (8, (0, 1)), (20, (2, 3))])
+def test_far_apart_lanes_stay_inside_a_padded_array(compiler, dtype, block, padding):
+    x = np.arange(3 * (70 * block - sum(padding))).astype(dtype).reshape(3, -1, 1)
+    options = {"block_shape": (block,), "padding": (padding,), "layout": "NHWC"}
+    compiled = opsapi.jit(opsapi.ops.space_to_batch_nd, backend=compiler)
+    for at_end in (False, True):
+        actual = compiled(fenced(x, at_end), **options)
+        np.testing.assert_array_equal(actual, oracles.space_to_batch(x, **options))

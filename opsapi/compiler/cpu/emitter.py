@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from opsapi.compiler.cpu import transposing, x86
+from opsapi.compiler.cpu.regions import regions
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
@@ -15,7 +15,6 @@ from opsapi.compiler.emit.emitter import Emitter, lane_pattern
 from opsapi.compiler.index import Index
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
 
-_WIDEST_GAP = 256
 _LEAST_PREFETCHED = 768 << 10
 _READ_AHEAD, _WRITE_AHEAD = 4096, 2048
 
@@ -79,16 +78,21 @@ class CpuEmitter(Emitter):
         for access in accesses:
             self._regions.pop(access, None)
             self._columns.pop(access, None)
-        for block in transposing.blocks(accesses):
-            buffer, (scalar, pattern) = block[0].buffer, lane_pattern(block[0].offset)
-            starts = (self.address(buffer, scalar + k) for k in pattern.tolist())
-            rows = [self.read(buffer, start, len(block)) for start in starts]
+        for region in regions(accesses):
+            pointer = self._readable(region.buffer, region.start, region.length)
+            self._regions |= dict.fromkeys(region.accesses, (pointer, region.start))
+        for block in transposing.blocks(list(filter(self._is_plain, accesses))):
+            scalar, pattern = lane_pattern(block[0].offset)
+            rows = [
+                self._window(block[0], scalar + k, len(block)) for k in pattern.tolist()
+            ]
             self._columns |= zip(
                 block, transposing.transposed(self.b, rows), strict=True
             )
-        for region in _regions(accesses):
-            pointer = self._readable(region.buffer, region.start, region.length)
-            self._regions |= dict.fromkeys(region.accesses, (pointer, region.start))
+
+    def _is_plain(self, access: Access) -> bool:
+        """Tell whether every lane's element, and any between them, may be read."""
+        return not access.guards or access in self._regions
 
     def _readable(self, buffer: Buffer, start: Index, length: int) -> Value:
         b, stored = self.b, stored_element(buffer.dtype)
@@ -120,6 +124,10 @@ class CpuEmitter(Emitter):
             return self._columns[access]
         scalar, pattern = lane_pattern(access.offset)
         cover = None if pattern is None else windows(pattern)
+        if pattern is not None and not cover and self._is_plain(access):
+            return self.b.assemble(
+                [self._window(access, scalar + k, 1) for k in pattern.tolist()]
+            )
         at_once = access in self._regions or not access.varies_by_lane
         if not (cover and at_once) or cover[0] > access.buffer.size:
             return self.gather(access)
@@ -155,7 +163,7 @@ class CpuEmitter(Emitter):
 
     def _window(self, access: Access, start: Index, width: int) -> Value:
         buffer = access.buffer
-        if width > 1:
+        if width * buffer.dtype.itemsize >= self._unit.bytes // 4:
             self._prefetch(buffer, start, write=False)
         if access not in self._regions:
             return self.read(buffer, self.address(buffer, start, access.guards), width)
@@ -175,35 +183,3 @@ def _streams(kernel: Kernel) -> set[Buffer]:
     large = {b for b in kernel.buffers() if b.nbytes >= _LEAST_PREFETCHED}
     balanced = [b for b in large if 0.5 < b.nbytes / written.nbytes < 2]
     return large if len(balanced) > 1 else set()
-
-
-@dataclass
-class _Region:
-    """A stretch of a buffer that holds all that some loads read."""
-
-    buffer: Buffer
-    start: Index
-    length: int
-    accesses: list[Access]
-
-
-def _regions(accesses: Sequence[Access]) -> list[_Region]:
-    """Gather guarded loads that lie close, where any has a guard on its lanes."""
-    spans = []
-    for access in accesses:
-        scalar, pattern = lane_pattern(access.offset)
-        if access.guards and pattern is not None and windows(pattern):
-            low, high = int(pattern.min()), int(pattern.max())
-            spans.append(_Region(access.buffer, scalar + low, high - low + 1, [access]))
-    regions: list[_Region] = []
-    for span in sorted(spans, key=lambda span: span.start.offset):
-        for region in regions:
-            apart = span.start - region.start
-            near = not apart.terms and apart.offset <= region.length + _WIDEST_GAP
-            if near and region.buffer is span.buffer:
-                region.length = max(region.length, apart.offset + span.length)
-                region.accesses += span.accesses
-                break
-        else:
-            regions.append(span)
-    return [r for r in regions if any(access.varies_by_lane for access in r.accesses)]

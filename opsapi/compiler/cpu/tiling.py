@@ -208,12 +208,16 @@ def _with_rows(
 def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] | None:
     """Tile a stage that reads along one axis and writes along another, in blocks."""
     load, run = main_load(stage.value), contiguous_axes(stage)
-    if not (load and run) or load.guards or load.stride or stage.depth > 1:
+    if not (load and run) or load.stride or stage.depth > 1:
         return None
     side, last = BLOCK_BYTES // load.buffer.dtype.itemsize, run[-1]
     lanes = min(_full_lanes(stage.value, unit)[0], power_of_two_up_to(last.extent))
     along = [a for a in stage.axes if load.offset.stride(a) == 1 and a.extent >= side]
-    if not along or lanes < side or not lanes // 2 < distance(load, last) < math.inf:
+    if (
+        not along
+        or lanes < side
+        or not min(side, lanes // 2) < distance(load, last) < math.inf
+    ):
         return None
     (row, row_start), (column, column_start) = (
         _steps(along[0], side),
@@ -292,12 +296,12 @@ def _reading(load: Expr, axes: tuple[Var, ...], lanes: int, unit: VectorUnit) ->
         return 6 * lanes
     places = np.unravel_index(np.arange(lanes), [axis.extent for axis in axes])
     pattern = np.dot(strides, places)
-    guarded = 6 * any(guard.value.variables & set(axes) for guard in access.guards)
+    guarded = 3 * any(guard.value.variables & set(axes) for guard in access.guards)
     if access.offset.variables | picks <= set(axes[1:]) or not pattern.any():
         return 0  # It is the same for every tile, or for every lane.
     if is_contiguous(pattern):
         return guarded
     if (cover := windows(pattern)) is None:
-        return (2 + guarded) * lanes
+        return 4 * lanes + guarded
     itemsize = access.buffer.dtype.itemsize
-    return len(cover[1]) * (1 + guarded + unit.shuffle_cost(lanes, itemsize))
+    return len(cover[1]) * (1 + unit.shuffle_cost(lanes, itemsize)) + guarded

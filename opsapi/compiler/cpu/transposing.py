@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opsapi.compiler.cpu.vectors import windows
 from opsapi.compiler.emit.builder import Builder, Value
 from opsapi.compiler.emit.emitter import lane_pattern
 from opsapi.compiler.index import Index
@@ -26,10 +25,11 @@ def blocks(accesses: Sequence[Access]) -> Iterator[list[Access]]:
     for access in accesses:
         scalar, pattern = lane_pattern(access.offset)
         side = BLOCK_BYTES // access.buffer.dtype.itemsize
-        scattered = (
-            pattern is not None and len(pattern) >= side and not windows(pattern)
-        )
-        if scattered and not access.guards:
+        if (
+            pattern is not None
+            and len(pattern) >= side
+            and np.diff(pattern).min() > side // 2
+        ):
             alike[access.buffer, access.offset - scalar.offset, side][scalar.offset] = (
                 access
             )
