@@ -121,7 +121,7 @@ def gelu(x: Array, /, *, approximate: bool = False) -> Array:
     """
     (real,) = reals(x)
     real = clamp(real, -40.0, math.inf)  # So that -inf gives 0.
-    if not approximate:
+    if not checks.flag("approximate", approximate):
         return astype(0.5 * real * (1 + erf(real * math.sqrt(0.5))), dtype_of(x))
     # (1 + tanh(u)) / 2 is sigmoid(2 * u).
     slope = -math.sqrt(8 / math.pi)

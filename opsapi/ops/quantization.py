@@ -88,7 +88,7 @@ def fake_quantize(
     """
     step, last = level_step(lower, upper, bits), 2**bits - 1
     low, high = np.float32(lower), np.float32(upper)
-    if codes:
+    if checks.flag("codes", codes):
         real, divisor = reals(x, step)
         offset = float(np.trunc(-low * np.float32(last) / (high - low)))
         level = nearest(divide(real, divisor), ties="away") + offset

@@ -118,9 +118,7 @@ def _checked(name: str, value: Any) -> Any:
     if value is inspect.Parameter.empty:
         raise ArgumentError(f"needs {name}, which has no default")
     if name == "approximate":
-        if not isinstance(value, bool | np.bool):
-            raise ArgumentError(f"{name} must be True or False but got {value!r}")
-        return bool(value)
+        return checks.flag(name, value)
     largest = np.inf if name in ("lower", "upper") else float(np.finfo("f4").max)
     if (
         isinstance(value, bool)

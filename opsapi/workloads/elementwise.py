@@ -85,8 +85,9 @@ class ElementwiseBinary:
         with blaming(self):
             checks.choice("operation", self.operation, get_args(BinaryOperation))
             checks.choice("activation", self.activation, FUSED_BOUNDS)
-            if self.shift_int16 not in (False, self.operation in ("add", "sub")):
-                raise ArgumentError("shift_int16 must be False, or True in add or sub")
+            shifts = checks.flag("shift_int16", self.shift_int16)
+            if shifts and self.operation not in ("add", "sub"):
+                raise ArgumentError("shift_int16 is only for add or sub")
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, ClassVar
 
 from opsapi import ops, quant
-from opsapi.arrays import FLOAT32, INT32, as_dtype, is_float
-from opsapi.errors import ArgumentError, DescriptorError
+from opsapi.arrays import FLOAT32, INT32, as_dtype, checks, is_float
+from opsapi.errors import DescriptorError
 from opsapi.ops.quantization import level_step
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
@@ -110,8 +110,7 @@ class FakeQuantization:
     def __post_init__(self) -> None:
         with blaming(self):
             level_step(self.lower, self.upper, self.bits)
-            if self.codes not in (False, True):
-                raise ArgumentError("codes must be True or False")
+            checks.flag("codes", self.codes)
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         if not is_float(x.dtype):

@@ -75,7 +75,7 @@ def draw(rng, source, target):
     if np.log2(y.scale) % 1 and value > y.scale:
         y.scale = near_tie(rng, value, y.scale)
     if target == "int32":
-        y.scale *= 2**6
+        y.scale *= 2**8  # From 2**30 up, the runtimes overflow.
     return layer_of(Quantize(), [x], y)
 
 
@@ -172,3 +172,9 @@ def test_quantizing_beyond_int32_is_not_copied():
     x = Tensor(np.float32([2**32, -(2**32), np.inf, -np.inf]))
     y = codes([255, 0, 255, 0], "uint8", 0.5, 1)
     assert_not_copied(["litert"], layer_of(Quantize(), [x], y))
+
+
+def test_overflow_from_two_to_the_thirty_is_not_copied():
+    y = codes([2**30], "int32", 2**-15)
+    layer = layer_of(Quantize(), [codes([2**14], "int16", 2)], y)
+    assert_not_copied(RUNTIMES, layer)

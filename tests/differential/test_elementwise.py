@@ -40,6 +40,8 @@ def cases(present):
         if (dtype in (tflm if runtime == "tflm" else litert)) == present
         # This kernel is there, but never reads the scales.
         and (runtime, name, dtype) != ("tflm", "greater", "int16")
+        # This one has no one answer: see the test of position.
+        and (runtime, name, dtype) != ("xnnpack", "add", "int16")
     ]
 
 
@@ -67,9 +69,14 @@ def draw(rng, name, dtype):
 
 
 def _division(rng, descriptor, a, b):
-    """Avoid zero divisors, and results under half a step, on which LiteRT fails."""
+    """Keep results between half a step and 2**28 steps. Beyond, LiteRT fails."""
     b.array[b.array == b.zero_point] += 1
     layer = with_output(rng, descriptor, [a, b])
+    steps = a.scale / b.scale / layer.outputs[0].scale * np.iinfo(a.array.dtype).max
+    nearest = int(steps / 2**28) + 1
+    b.array[np.abs(b.array.astype(int) - b.zero_point) < nearest] = (
+        b.zero_point + nearest
+    )
     largest = np.abs(b.array.astype(int) - b.zero_point).max() * b.scale
     least = int(largest * layer.outputs[0].scale / a.scale / 2) + 1
     if a.zero_point + least > np.iinfo(a.array.dtype).max:
@@ -128,6 +135,22 @@ def test_xnnpack_at_the_ends_of_its_ratios(name, dtype):
     compare("xnnpack", at_an_end)
 
 
+def test_where_position_matters_xnnpack_follows_litert():
+    def add(a, b):
+        inputs = [codes(a, "int16", 3.49085e-5), codes(b, "int16", 2**-14)]
+        y = codes(a, "int16", 2**-16)
+        return layer_of(ElementwiseBinary(operation="add"), inputs, y)
+
+    a, b = np.random.default_rng(0).integers(-4000, 4000, (2, 2**18))
+    expected = theirs("litert", add(a, b))
+    np.testing.assert_array_equal(ours("xnnpack", add(a, b)), expected)
+    unlike = np.flatnonzero(theirs("xnnpack", add(a, b))[0] != expected[0])
+    if not unlike.size:
+        pytest.skip("this build of LiteRT rounds alike in its vectors and after them")
+    repeated = add([a[unlike[0]]] * 67, [b[unlike[0]]] * 67)
+    assert len(np.unique(theirs("xnnpack", repeated))) == 2
+
+
 @pytest.mark.parametrize("name", ["add", "sub"])
 @pytest.mark.parametrize(
     "scales", [(0.02, 0.031, 0.043), (0.5, 0.5, 1), (1, 1, 2**-14), (0.1, 1e-5, 0.2)]
@@ -141,7 +164,10 @@ def test_every_pair_of_bytes(name, scales):
         )
     )
     layer = layer_of(ElementwiseBinary(operation=name), [a, b], y)
-    np.testing.assert_array_equal(ours("litert", layer), theirs("litert", layer))
+    for backend in ("numpy", "cpu"):
+        np.testing.assert_array_equal(
+            ours("litert", layer, backend), theirs("litert", layer)
+        )
 
 
 @pytest.mark.parametrize(
@@ -167,6 +193,12 @@ FAULTS = {
         ElementwiseBinary(operation="div"),
         [codes([0]), codes([100])],
         codes([0]),
+    ),
+    "a huge quotient": (
+        ("litert", "xnnpack"),
+        ElementwiseBinary(operation="div"),
+        [codes([30000], "int16"), codes([1], "int16")],
+        codes([32767], "int16", 1e-5),
     ),
     "a maximum of two scales": (
         ("litert", "xnnpack", "tflm"),

@@ -6,6 +6,7 @@ from operator import add, mul, sub
 
 import numpy as np
 import pytest
+from differential.pointwise import codes
 from helpers import (
     BFLOAT16,
     assert_same_as_numpy,
@@ -68,10 +69,6 @@ def in_torch(name, *arrays):
     module = torch if hasattr(torch, spelled or name) else functional
     function = composed.get(name) or getattr(module, spelled or name)
     return function(*(torch.from_numpy(x.astype("f8")) for x in arrays)).numpy()
-
-
-def codes(values, dtype="int8", scale=1.0, zero_point=0, axis=None):
-    return Tensor(np.array(values, dtype), scale, zero_point, axis)
 
 
 def operands(name, dtype, seed=0):

@@ -23,7 +23,6 @@ from opsapi.arrays import (
 )
 from opsapi.ops import reproducible
 from opsapi.ops.fixed_point import gemmlowp
-from opsapi.ops.fixed_point.planes import as_plane
 from opsapi.quant import Function, Infos, Operator, TensorInfo, rounding_shift
 from opsapi.quant.profiles.activation import exponent_near
 from opsapi.quant.rules import Map
@@ -55,7 +54,7 @@ def on_common_scale(
     def run(a: Array, b: Array) -> tuple[Array]:
         return (encode(operator(astype(left(a), wide), astype(right(b), wide))),)
 
-    return as_plane(run, operator, inputs, outputs) if narrow and degree == 1 else run
+    return run
 
 
 def _raised(x: TensorInfo, bits: int, scale: Map) -> Map:
