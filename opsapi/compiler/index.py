@@ -262,3 +262,7 @@ def unflatten(flat: Index, shape: Sequence[int]) -> tuple[Index, ...]:
 
 def power_of_two_up_to(n: int) -> int:
     return 1 << (n.bit_length() - 1)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from opsapi.compiler import llvm
-from opsapi.compiler.cpu import tiling
+from opsapi.compiler.cpu import tasks
 from opsapi.compiler.cpu.emitter import CpuEmitter
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.schedule.fusion import Group
@@ -35,10 +35,10 @@ class CpuTarget:
         return self.unit.permutes_bytes
 
     def fuses(self, group: Group) -> bool:
-        return tiling.fuses(group)
+        return tasks.fuses(group)
 
     def kernels(self, group: Group) -> list[Kernel]:
-        return tiling.kernels(group, self.unit)
+        return tasks.kernels(group, self.unit)
 
     def function(
         self, kernel: Kernel, operands: Sequence[Buffer]

@@ -11,7 +11,7 @@ from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES
 from opsapi.compiler.emit.arithmetic import element, stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
 from opsapi.compiler.emit.emitter import Emitter
-from opsapi.compiler.index import Index
+from opsapi.compiler.index import Index, ceil_div
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Kernel
 
 # frem is inexact on this target. Taking away halved multiples of the divisor is exact.
@@ -129,7 +129,7 @@ class CudaEmitter(Emitter):
         b, size = self.b, e.dtype.itemsize
         bits = b.convert("bitcast", x, f"i{8 * size}")
         wide = b.resize(bits, "i64" if size == 8 else "i32", signed=False)
-        words = b.convert("bitcast", wide, "i32", -(-size // 4))
+        words = b.convert("bitcast", wide, "i32", ceil_div(size, 4))
         everyone, flip, last = (constant(n, "i32") for n in (-1, distance, 31))
         theirs = [
             b.call(

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opsapi.arrays import INT32
-from opsapi.compiler.index import Index, Var, power_of_two_up_to, unflatten
+from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions, scatters
 from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
 from opsapi.compiler.schedule.fusion import Group
@@ -117,7 +117,7 @@ def _in_vectors(stage: Stage) -> Kernel:
     piece, starts, box = boxes(outer, count)
     steps = list(itertools.product(*(range(box[axis].extent) for axis in outer)))
     rows, width = _rows(run, lanes, count // len(steps))
-    per_piece = -(-vectors // (rows * width)) * width
+    per_piece = ceil_div(vectors, rows * width) * width
     thread = _threads(piece.extent * per_piece)
     number = thread.index.at_most(piece.extent * per_piece - 1)
     inner = number % per_piece
@@ -230,7 +230,7 @@ def _shared(stage: Stage, member: Index, team: int) -> Statement:
         run = contiguous_axes(stage)
         length = math.prod(axis.extent for axis in run)
         lanes = math.gcd(_full_lanes(stage.value, stage), length)
-        step = Var("step", -(-length // lanes // team))
+        step = Var("step", ceil_div(length // lanes, team))
         number = (step.index * team + member).at_most(length // lanes - 1)
         store = _vector(replace(stage, axes=run), number, lanes)
         return nested([*stage.axes[: len(stage.axes) - len(run)], step], Tile((store,)))

@@ -15,7 +15,7 @@ from opsapi.compiler.dag import postorder
 from opsapi.compiler.emit import arithmetic
 from opsapi.compiler.emit.arithmetic import element, stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant, constants
-from opsapi.compiler.index import Index, Op, Var
+from opsapi.compiler.index import Index, Op, Var, ceil_div
 from opsapi.compiler.schedule.ir import (
     Access,
     Buffer,
@@ -313,7 +313,7 @@ class Emitter:
         """Make a pick that all lanes share one more variable of the access."""
         if pick is None:
             return access
-        var = Var(f"pick{pick.text}", -(-access.buffer.size // access.stride))
+        var = Var(f"pick{pick.text}", ceil_div(access.buffer.size, access.stride))
         self.variables[var] = self._picks(pick)
         return Access(access.buffer, (access.offset + var.index * access.stride,))
 

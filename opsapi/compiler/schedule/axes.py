@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from opsapi.compiler.index import Index, Substitution, Var, unflatten
+from opsapi.compiler.index import Index, Substitution, Var, ceil_div, unflatten
 from opsapi.compiler.schedule.ir import Access, Expr, Stage, reduction
 
-_LEAST_RUN_BYTES = 128
+_LEAST_RUN_BYTES = 64
 _SHORT = 16
 
 
@@ -118,14 +118,14 @@ def boxes(
     """Cut axes into boxes of about ``points``: the task, its corner, and the box."""
     box: dict[Var, Var] = {}
     for axis in reversed(axes):
-        pieces = -(-axis.extent // max(points, 1))
+        pieces = ceil_div(axis.extent, max(points, 1))
         lengths = range(
-            -(-axis.extent // pieces), max(axis.extent // pieces // 2, 0), -1
+            ceil_div(axis.extent, pieces), max(axis.extent // pieces // 2, 0), -1
         )
         length = min(lengths[:64], key=lambda n: -axis.extent % n * 64 // axis.extent)
         box[axis] = Var(f"{axis}t", length) if length < axis.extent else axis
         points //= axis.extent
-    counts = [-(-axis.extent // box[axis].extent) for axis in axes]
+    counts = [ceil_div(axis.extent, box[axis].extent) for axis in axes]
     task = Var("task", math.prod(counts))
     starts = {
         axis: (piece * box[axis].extent).at_most(axis.extent - box[axis].extent)

@@ -1,0 +1,92 @@
+"""Arranging stages into kernels, whose tasks the threads share."""
+
+from __future__ import annotations
+
+import math
+
+from opsapi.compiler.cpu.packing import packed
+from opsapi.compiler.cpu.tiling import tiled, usual_operations
+from opsapi.compiler.cpu.vectors import VectorUnit
+from opsapi.compiler.index import Var
+from opsapi.compiler.schedule import reductions, scatters
+from opsapi.compiler.schedule.axes import (
+    boxes,
+    normalized,
+)
+from opsapi.compiler.schedule.fusion import Group
+from opsapi.compiler.schedule.ir import Kernel, Stage, Tile, nested
+
+_TASK_WORK = 8192
+_MOST_LOCAL_BYTES = 256 << 10
+_MOST_FUSED_WORK = 1 << 18
+_WIDEST_VECTOR = 64
+
+
+def fuses(group: Group) -> bool:
+    points = _least_points(group)
+    return (
+        group.local_bytes_per_point * points <= _MOST_LOCAL_BYTES
+        and group.work_per_point <= _MOST_FUSED_WORK
+    )
+
+
+def _least_points(group: Group) -> int:
+    """A task must fill vectors if the lanes run along a shared axis."""
+    last = group.stages[-1].axes[-1:]
+    return (
+        min(last[0].extent, _WIDEST_VECTOR) if last and last[0] in group.shared else 1
+    )
+
+
+def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
+    if group.stages[0].scatters:
+        (stage,) = group.stages
+        update, vector, tile = scatters.in_order(stage, unit.bytes)
+        return [Kernel(Var("task", 1), (nested([update, vector], tile),))]
+    if len(group.stages) == 1:
+        stages = reductions.factored(
+            _prepared(group.stages[0], unit), _plan_partial_sums
+        )
+        return [_alone(stage, unit) for stage in stages]
+    points = max(_TASK_WORK // group.work_per_point, _least_points(group))
+    task, starts, box = boxes(group.shared, points)
+    stages = group.localized(starts, box)
+    body = (nested(*tiled(_prepared(stage, unit), unit)) for stage in stages)
+    return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
+
+
+def _prepared(stage: Stage, unit: VectorUnit) -> Stage:
+    stage = normalized(stage)
+    repacked = packed(stage, unit.bytes * unit.registers // 8)
+    return stage if repacked.value is stage.value else normalized(repacked)
+
+
+def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
+    loops, tile = tiled(stage, unit)
+    steps = math.prod(loop.extent for loop in loops)
+    task, starts, box = boxes(loops, max(_TASK_WORK * steps // stage.work, 1))
+    values = {loop: starts[loop] + box[loop].index for loop in loops}
+    tile = Tile(tuple(store.substitute(values, ()) for store in tile.stores))
+    return Kernel(task, (nested([box[loop] for loop in loops], tile),), _cycles(stage))
+
+
+def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
+    """Sum enough neighbouring rows separately to fill vectors, in blocks that cache."""
+    if shape.row_bytes == shape.itemsize:
+        return 1, (64 << 10) // shape.itemsize
+    rows = 1
+    while (
+        shape.row_bytes < 256
+        and shape.extent >= 32 * rows
+        and (rows * shape.row_bytes % _WIDEST_VECTOR or rows * shape.row_bytes < 128)
+    ):
+        rows *= 2
+    return rows, max(64, (64 << 10) // (rows * shape.row_bytes))
+
+
+def _cycles(stage: Stage) -> int:
+    moved = sum(
+        min(a.buffer.size, stage.work) * a.buffer.dtype.itemsize
+        for a in [*stage.loads, stage.target]
+    )
+    return moved // 32 + stage.work * len(usual_operations(stage.value)) // 32
