@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Literal, TypeAlias
 
@@ -26,8 +26,8 @@ from opsapi.arrays import (
     total,
 )
 from opsapi.errors import ArgumentError
+from opsapi.ops.activation import bounded_relu, relu, sigmoid, tanh
 from opsapi.ops.common import operator, reals
-from opsapi.ops.reduction import flag
 
 __all__ = ["lstm", "sequence_lstm"]
 
@@ -37,10 +37,10 @@ CellActivation: TypeAlias = Literal["tanh", "sigmoid", "relu", "relu6", "none"]
 
 GATES = ("input", "forget", "cell", "output")
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": lambda x: namespace(x).tanh(x),
-    "sigmoid": lambda x: 1 / (1 + namespace(x).exp(-x)),
-    "relu": lambda x: clamp(x, 0.0, math.inf),
-    "relu6": lambda x: clamp(x, 0.0, 6.0),
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "relu": relu,
+    "relu6": partial(bounded_relu, upper=6.0),
     "none": lambda x: x,
 }
 
@@ -289,7 +289,7 @@ def gates_of(weights: Collection[str]) -> tuple[str, ...]:
 
 
 def time_axis_of(time_major: bool) -> int:
-    return 0 if flag("time_major", time_major) else 1
+    return 0 if checks.flag("time_major", time_major) else 1
 
 
 def checked_size(name: str, value: float | None) -> float | None:

@@ -42,8 +42,6 @@ EXTREMES = ("min", "max")
 
 _FAN_IN = 4
 
-flag = checks.flag
-
 
 @operator
 def reduce(

@@ -26,7 +26,6 @@ from opsapi.ops.recurrent import (
     gates_of,
     time_axis_of,
 )
-from opsapi.ops.reduction import flag
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import blaming, check_real, settle
 
@@ -167,7 +166,7 @@ class _Settings(_Recurrent):
     def __post_init__(self) -> None:
         with blaming(self):
             real = self.real_cell()
-            flag("asymmetric_quantize_inputs", self.asymmetric_quantize_inputs)
+            checks.flag("asymmetric_quantize_inputs", self.asymmetric_quantize_inputs)
             scale = checked_size("hidden_scale", self.hidden_scale)
             zero_point = checks.integer("hidden_zero_point", self.hidden_zero_point)
             if zero_point and scale is None:

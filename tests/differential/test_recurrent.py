@@ -20,6 +20,8 @@ from benchmarks.tflite_model import Operator, Tensor
 from differential import OUTPUTS, Aborted, Refused, compare, ours, theirs
 from opsapi import workloads
 
+BATCH = max(41, OUTPUTS // 5000)
+
 
 @dataclass
 class CellState(Layer):
@@ -54,7 +56,7 @@ def power_of_two(scale):
 def draw(rng, kind, features, *, sequence, result, finest=-15, coarsest=-9):
     features = [name for name in features if rng.random() < 0.5]
     grid = power_of_two if rng.random() < 0.4 else lambda s: float(np.float32(s))
-    steps, batch, inputs, units = map(int, rng.integers(1, (7, 41, 40, 70)))
+    steps, batch, inputs, units = map(int, rng.integers(1, (7, BATCH, 40, 70)))
     if "peephole" in features:  # Wider ones round by position.
         units = units % 15 + 1
     resized = "projection" in features and "peephole" not in features
@@ -81,7 +83,10 @@ def draw(rng, kind, features, *, sequence, result, finest=-15, coarsest=-9):
         t["hidden"].scale *= float(rng.choice([1 / 16, 1, 1, 16]))
     if "projection" in features and rng.random() < 0.5:
         t["hidden"].zero_point = 0
-        fields["projection_clip"] = rng.uniform(0.2, 1.5)
+        whole = t["hidden"].scale and t["hidden"].scale * int(rng.integers(1, 140))
+        fields["projection_clip"] = (
+            whole if rng.random() < 0.5 else rng.uniform(0.2, 1.5)
+        )
     if "projection" in features and rng.random() < 0.3:
         del t["projection_bias"]
     return in_runtime(descriptor(**fields), t, result)
@@ -108,7 +113,10 @@ def test_basic(runtime, result):
     def basic(rng):
         scale = 2 ** rng.uniform(-11, -4)
         scale = power_of_two(scale) if rng.random() < 0.4 else scale
-        sizes, skew = map(int, rng.integers(1, (30, 40, 70))), rng.choice([1, 1, 1.001])
+        sizes, skew = (
+            map(int, rng.integers(1, (BATCH, 40, 70))),
+            rng.choice([1, 1, 1.001]),
+        )
         layer = basic_layer(rng, *sizes, scale, skew=skew)
         y = layer.tflite.outputs[result == "cell"]
         operators = [layer.tflite, copying(y, replace(y))]
@@ -124,7 +132,7 @@ def errors(runtime, draws):
 
 
 def drawn(kind, features, sequence=None):
-    for k in range(max(OUTPUTS // 1000, 12)):
+    for k in range(max(OUTPUTS // (25 * BATCH), 12)):
         options = {"sequence": k % 2 if sequence is None else sequence}
         yield draw(np.random.default_rng(k), kind, features, result="hidden", **options)
 
@@ -225,6 +233,15 @@ def test_faults_are_not_copied(fault):
     assert np.abs(ours(runtime, layer)[0] - right).max() <= near
     with suppress(Aborted):
         assert not np.abs(theirs(runtime, layer)[0] - right).max() <= near
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflm"])
+def test_hidden_scale_without_a_projection(runtime):
+    """LiteRT rounds to it and keeps those codes. TensorFlow Lite Micro ignores it."""
+    layer = small("int8")
+    descriptor = replace(layer.descriptor, hidden_scale=0.005, hidden_zero_point=4)
+    layer = in_runtime(descriptor, layer.inputs)
+    assert_same_bits(ours(runtime, layer)[0], theirs(runtime, layer)[0])
 
 
 def test_peepholes_round_by_position():

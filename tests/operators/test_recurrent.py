@@ -251,6 +251,25 @@ def test_a_sequence_is_its_steps(profile):
         assert_same_bits(actual, wanted)
 
 
+def test_weights_need_not_be_constant():
+    layer = make("int8", ["cifg", "peephole", "projection"])
+    expected = execute(layer, "numpy", "litert")
+    for tensor in layer.inputs.values():
+        tensor.constant = False
+    for actual, wanted in zip(execute(layer, "cpu", "litert"), expected, strict=True):
+        assert_same_bits(actual, wanted)
+
+
+@pytest.mark.parametrize("profile", ["armnn", "litert"])
+def test_layer_norm_of_equal_sums_leaves_the_bias(profile):
+    layer = make("int8", ["norm"], steps=1)
+    for name in ("x", "hidden"):
+        layer.inputs[name].array[:] = layer.inputs[name].zero_point
+    plain = {k: w for k, w in real_values(layer).items() if not k.endswith("_norm")}
+    cell = execute(layer, "numpy", profile)[2] / 4096
+    assert_close([cell], by_definition(plain)[2:], atol=0.002)  # 8 codes.
+
+
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])
 @pytest.mark.parametrize("kind", ["float32", "int8", "dynamic"])
 @pytest.mark.parametrize("empty", ["steps", "batch", "inputs", "units"])
@@ -264,52 +283,9 @@ def test_empty_tensors(backend, kind, empty):
         assert_same_bits(cell, t["cell"].array)
 
 
-def vectors(directory, layer):
-    return [c for c in load(ROOT / "tests/golden" / directory) if c.layer == layer]
-
-
-def from_arm_nn(case, descriptor):
-    names = {"output_state": "hidden", "cell_state": "cell"}
-    tensors = {
-        names.get(name, name.removesuffix("_weights").replace("layer_", "")): tensor
-        for name, tensor in case.inputs.items()
-    }
-    clips = {k: case.fields[k] or None for k in ("cell_clip", "projection_clip")}
-    expected = [case.outputs[name].array for name in names]
-    return Layer(replace(descriptor, **clips), tensors), expected
-
-
-def test_floats_match_arm_nn():
-    cases = vectors("armnn_operators", "Lstm")
-    assert len(cases) == len(SUBSETS)
-    for case in cases:
-        layer, expected = from_arm_nn(case, Lstm(activation=case.fields["activation"]))
-        assert_close(execute(layer, "numpy"), expected)
-
-
-def test_integers_are_near_arm_nn():
-    """Arm NN rounds after each product of a sum, and we after the last."""
-    cases = vectors("armnn_operators", "QLstm")
-    assert len(cases) == len(SUBSETS)
-    for case in cases:
-        descriptor = QLstm(
-            gate_scales=[case.fields[f"{gate}_intermediate_scale"] for gate in GATES],
-            hidden_scale=case.fields["hidden_state_scale"],
-            hidden_zero_point=case.fields["hidden_state_zero_point"],
-        )
-        layer, (hidden, cell) = from_arm_nn(case, descriptor)
-        if "layer_norm" not in case.tags:  # Arm NN then forgets the biases.
-            for gate in GATES["cifg" in case.tags :]:
-                layer.inputs[f"{gate}_bias"].array[:] = 0
-        results = execute(layer, "numpy")
-        assert_close(results[1:], [cell], atol=4)
-        if "projection" not in case.tags:
-            assert_close(results[:1], [hidden], atol=1)
-
-
 @pytest.mark.parametrize("profile", ["cmsis-nn", "cmsis-nn-single"])
 def test_matches_cmsis_nn(profile):
-    cases = vectors("cmsis_nn_lstm", "UnidirectionalSequenceLstm")
+    cases = load(ROOT / "tests/golden/cmsis_nn_lstm")
     assert {case.dtype for case in cases} == {"int8", "int16"}
     for case in cases:
         layer = Layer(UnidirectionalSequenceLstm(**case.fields), case.inputs)

@@ -168,7 +168,9 @@ class IntegerCell(Cell):
         (low, high), coding = limits(of.dtype), of.coding()
         if size is None:
             return low, high
-        steps = int(np.float32(min(size / float(coding.scale), 2**16)))
+        steps = int(
+            np.float32(min(float(np.float32(size)) / float(coding.scale), 2**16))
+        )
         zero = int(coding.zero_point)
         return max(zero - steps, low + 1), min(zero + steps, high)
 
