@@ -22,7 +22,7 @@ from opsapi.ops.reduction import (
     reduced_shape,
     searched_axis,
 )
-from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+from opsapi.quant import Arithmetic, Function, Infos, Rule, TensorInfo
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
 
 __all__ = ["ArgMinMax", "Reduce"]
@@ -69,13 +69,13 @@ class Reduce:
             "extreme" if selects else self.operation, inputs, outputs
         )
         axes, axis = checks.axes(self.axes, len(x.shape)), self._axis_after(x)
-        terms = math.prod(x.shape[k] for k in axes)
         reduce = partial(ops.reduce, axes=axes, keep_dims=self.keep_dims)
         operator = partial(reduce, operation=self.operation)
         if is_float(x.dtype):
             return quant.via_float(operator, inputs, outputs, rule)
         ordered = partial(operator, ordered=True)
-        if x.axis in axes or not terms:  # No runtime has a kernel for these.
+        if x.axis in axes or any(x.shape[k] == 0 for k in axes):
+            # No runtime has a kernel for these.
             rule = rule if isinstance(rule, quant.ViaFloat) else quant.ViaFloat()
             return quant.via_float(ordered, inputs, outputs, rule)
         if selects:
@@ -84,11 +84,19 @@ class Reduce:
             if isinstance(rule, quant.RunningProduct):
                 return running_product(inputs, outputs, axes=axes)
             return quant.via_float(ordered, inputs, outputs, rule)
+        return self._summed(partial(reduce, operation="sum"), inputs, outputs, rule)
+
+    def _summed(
+        self, add: quant.Operator, inputs: Infos, outputs: Infos, rule: Rule
+    ) -> Function:
+        (x,), axes = inputs, checks.axes(self.axes, len(inputs[0].shape))
+        terms, axis = math.prod(x.shape[k] for k in axes), self._axis_after(x)
         divisor = terms if self.operation == "mean" else 1
-        add = partial(reduce, operation="sum")
-        if isinstance(rule, quant.FoldedZeroPoints):
+        if isinstance(rule, quant.FoldedZeroPoints) and not axes:
+            rule = rule.over_no_axes
+        if isinstance(rule, quant.FoldedZeroPoints | quant.FoldedInputZeroPoint):
             return folded_sum(
-                add, inputs, outputs, terms=terms, divisor=divisor, axis=axis
+                add, inputs, outputs, rule, terms=terms, divisor=divisor, axis=axis
             )
         return quant.accumulating(
             add, inputs, outputs, rule, terms=terms, divisor=divisor, axes=[axis]

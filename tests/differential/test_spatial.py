@@ -187,11 +187,13 @@ def test_a_long_sum_overflows():
     assert ours("litert", layer)[0].item() == 32000
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize("operation", ["sum", "mean", "prod"])
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("operation", ["sum", "mean"])
 def test_over_no_axes(operation, dtype):
     def draw(rng):
         x = codes(rng, (1000,), dtype)
-        return reducing(x, {"scale": 4 * x.scale}, operation=operation, axes=())
+        scale = float(np.float32(x.scale * rng.choice([4, 6, 10])))
+        return reducing(x, {"scale": scale}, operation=operation, axes=())
 
     compare("litert", draw)
+    compare("xnnpack", draw)

@@ -154,6 +154,7 @@ def _cases():
         "xnnpack": {
             "max": pooling(x("int8"), **maximum, **same, activation="relu_n1_to_1"),
             "weights": resizing(x("uint8"), **bilinear, **half),
+            "sum": reducing(x("int16"), {"scale": 0.001}, operation="sum", axes=(1,)),
             "step": resizing(x("uint8"), **nearest, **legacy),
             "mean": reducing(x("int8"), other, operation="mean", axes=(1, 2)),
         },
@@ -391,3 +392,10 @@ def test_derived_rules():
     assert result(layer, profile=derive(average_pool=quant.ViaFloat(ties="even"))) == 2
     with pytest.raises(DescriptorError, match="cannot follow"):
         result(layer, profile=derive(average_pool=quant.FloatCorners()))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_a_running_product_comes_back_from_past_int32(backend):
+    x = Tensor(np.int16([[2**14] * 4 + [1] * 5, [-(2**14)] * 8 + [0]]), 2.0**-5)
+    layer = reducing(x, {"scale": 1.0}, operation="prod", axes=(1,))
+    assert result(layer, backend, "litert").tolist() == [2**11, 0]

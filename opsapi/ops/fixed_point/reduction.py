@@ -8,14 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from opsapi.arrays import (
-    BOOL,
     FLOAT32,
     FLOAT64,
     INT32,
     INT64,
     Array,
     Resident,
+    Ties,
     astype,
+    clamp,
+    filled,
     limits,
     namespace,
     quietly,
@@ -24,6 +26,8 @@ from opsapi.arrays import (
 )
 from opsapi.arrays.loops import Arrays
 from opsapi.quant import (
+    FoldedInputZeroPoint,
+    FoldedZeroPoints,
     Function,
     Infos,
     Multiplier,
@@ -38,12 +42,13 @@ def folded_sum(
     add: Operator,
     inputs: Infos,
     outputs: Infos,
+    rule: FoldedZeroPoints | FoldedInputZeroPoint,
     *,
     terms: int,
     divisor: int,
     axis: int | None,
 ) -> Function:
-    """Follow `FoldedZeroPoints`. The arguments are those of `accumulating`."""
+    """Sum the codes themselves. The arguments are those of `accumulating`."""
     (x,), (output,) = inputs, outputs
     check_scale(x, output)
     source = replace(x, shape=output.shape, axis=axis).coding()
@@ -51,16 +56,24 @@ def folded_sum(
     ratio = source.scale / target.scale * (1 / np.float32(divisor))
     # The offset must stay finite, and one step saturates long before this.
     ratio = np.minimum(ratio, np.float32(2**64))
-    zeros = np.float32(terms) * source.zero_point.astype(FLOAT32)
-    slope = Resident(ratio)
-    offset = Resident(target.zero_point.astype(FLOAT32) - zeros * ratio)
-    wide, none = INT32 if terms < 2**23 else INT64, Resident(np.int32(0))
+    count, zero = np.float32(terms), source.zero_point.astype(FLOAT32)
+    ties: Ties = "even" if isinstance(rule, FoldedZeroPoints) else "away"
+    after: Array
+    if isinstance(rule, FoldedZeroPoints):
+        before, after = (
+            target.zero_point.astype(FLOAT32) - count * zero * ratio,
+            np.int32(0),
+        )
+    else:
+        before, after = -zero * ratio * count, target.zero_point
+    slope, offset, last = map(Resident, (ratio, before, np.asarray(after, INT32)))
+    wide = INT32 if terms * 256**x.dtype.itemsize < 2**31 else INT64
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
         sums = astype(add(codes, dtype=wide), FLOAT32)
         y = sums * slope.beside(codes) + offset.beside(codes)
-        return (to_integer(y, none.beside(codes), dtype=output.dtype, ties="even"),)
+        return (to_integer(y, last.beside(codes), dtype=output.dtype, ties=ties),)
 
     return run
 
@@ -68,31 +81,35 @@ def folded_sum(
 def running_product(
     inputs: Infos, outputs: Infos, *, axes: tuple[int, ...]
 ) -> Function:
-    """Follow `RunningProduct`. One that leaves int32 on its way is taken in float64."""
+    """Follow `RunningProduct`. Past int32, a partial product goes on in float64."""
     (x,), (output,) = inputs, outputs
     check_scale(x, output)
     source, target = x.coding(), output.coding()
     terms = math.prod(x.shape[k] for k in axes)
     order = (*sorted(axes), *(k for k in range(len(x.shape)) if k not in axes))
     ratio = float(source.scale) / float(target.scale) ** (1 / terms)
-    by, (least, most) = Multiplier.of(ratio), limits(INT32)
+    by, most = Multiplier.of(ratio), limits(INT32)[1]
+
+    def times(product: Array, factor: Array) -> Array:
+        xp = namespace(product)
+        whole = astype(xp.round(clamp(product, -most, most)), INT32)
+        fixed = wide_rounding(astype(whole, INT64) * astype(factor, INT64), by)
+        fixed = astype(fixed, FLOAT64)
+        # Kept finite, so that a factor of zero still gives zero.
+        real = clamp(product * astype(factor, FLOAT64) * ratio, -1e300, 1e300)
+        return xp.where((xp.abs(product) < most) & (xp.abs(fixed) < most), fixed, real)
 
     def step(state: Arrays, slices: Arrays) -> tuple[Arrays, Arrays]:
-        (product, real, overflowed), factor = state, source.centered(slices[0])
-        product = wide_rounding(astype(product, INT64) * astype(factor, INT64), by)
-        real = real * astype(factor, FLOAT64) * ratio
-        return (product, real, overflowed | (product == least) | (product == most)), ()
+        return (times(state[0], source.centered(slices[0])),), ()
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
         xp = namespace(codes)
         factors = xp.reshape(xp.permute_dims(codes, order), (terms, *output.shape))
         first = source.centered(factors[0, ...])
-        state: Arrays = (first, astype(first, FLOAT64), astype(first * 0, BOOL))
+        product = astype(first, FLOAT64)
         if terms > 1:
-            state, _ = scan(step, state, [factors[1:, ...]])
-        product, real, overflowed = state
-        fixed = target.shifted(wide_rounding(product, by))
-        return (xp.where(overflowed, target.rounded(real * ratio, "away"), fixed),)
+            (product,), _ = scan(step, [product], [factors[1:, ...]])
+        return (target.rounded(times(product, filled((), 1, like=first)), "away"),)
 
     return run

@@ -15,13 +15,17 @@ from opsapi.quant.rescaling import Multiplier, multiplier_and_shift
 from opsapi.quant.rules import (
     ByType,
     DoubleRounding,
-    FloatMultiplier,
     Map,
     Rule,
     ViaFloat,
 )
 
-__all__ = ["DividedMultiplier", "FoldedZeroPoints", "RunningProduct"]
+__all__ = [
+    "DividedMultiplier",
+    "FoldedInputZeroPoint",
+    "FoldedZeroPoints",
+    "RunningProduct",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,18 @@ class DividedMultiplier(DoubleRounding):
 class FoldedZeroPoints(Rule):
     """Round ``sum(codes) * r + offset`` in float32, with ties to even.
 
-    The one offset holds the zero points of both the input and the output.
+    The one offset holds the zero points of both the input and the output. XNNPACK is
+    not handed an empty list of axes, and there ``over_no_axes`` holds.
+    """
+
+    over_no_axes: Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldedInputZeroPoint(Rule):
+    """Round ``sum(codes) * r - zero_point * r * n`` in float32, with ties away.
+
+    The output's zero point is added afterwards.
     """
 
 
@@ -51,7 +66,8 @@ class RunningProduct(Kernel):
     """
 
 
-_FOLDED = FoldedZeroPoints()
+_SUM = FoldedZeroPoints(over_no_axes=FoldedInputZeroPoint())
+_MEAN = FoldedZeroPoints(over_no_axes=DividedMultiplier())
 
 family(
     "sum",
@@ -59,10 +75,7 @@ family(
     {
         "litert": ByType(int32=ViaFloat(), otherwise=DoubleRounding()),
         "xnnpack": ByType(
-            int8=_FOLDED,
-            uint8=_FOLDED,
-            int16=FloatMultiplier(precision="float32"),
-            otherwise=ViaFloat(),
+            int8=_SUM, uint8=_SUM, int16=FoldedInputZeroPoint(), otherwise=ViaFloat()
         ),
     },
 )
@@ -72,7 +85,7 @@ family(
     {
         "litert": ByType(int32=ViaFloat(), otherwise=DividedMultiplier()),
         "xnnpack": ByType(
-            int8=_FOLDED, uint8=_FOLDED, int16=DividedMultiplier(), otherwise=ViaFloat()
+            int8=_MEAN, uint8=_MEAN, int16=DividedMultiplier(), otherwise=ViaFloat()
         ),
     },
 )
