@@ -158,3 +158,8 @@ def test_other_mistakes():
 def test_int64_saturates_at_its_true_ends():
     actual = TensorInfo((3,), "int64").quantize(np.array([np.inf, -1e30, 2.0**40]))
     assert actual.tolist() == [2**63 - 1, -(2**63), 2**40]
+
+
+def test_values_beyond_float32_saturate_without_a_warning():
+    actual = TensorInfo((2,), "int8", scale=1).quantize(np.array([1e300, -1e300]))
+    assert actual.tolist() == [127, -128]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,14 @@ def sequence(name: str, values: Any, of: str) -> tuple[Any, ...]:
 def integers(name: str, values: Any, *, least: int | None = None) -> tuple[int, ...]:
     items = sequence(name, values, "integers")
     return tuple(integer(f"each of {name}", item, least=least) for item in items)
+
+
+def finite(name: str, value: float, *, least: float = -math.inf) -> float:
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (number and math.isfinite(value) and value >= least):
+        bound = f", at least {least}," if least > -math.inf else ""
+        raise ArgumentError(f"{name} must be a finite number{bound} but got {value!r}")
+    return float(value)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -33,7 +33,6 @@ from opsapi.arrays.loops import Arrays
 from opsapi.errors import ArgumentError
 from opsapi.ops import reproducible
 from opsapi.ops.common import operator, reals
-from opsapi.ops.normalization import finite
 
 __all__ = ["detection_post_process"]
 
@@ -111,12 +110,12 @@ class Options:
         if self.detections_per_class is not None:
             checks.integer("detections_per_class", self.detections_per_class, least=1)
         checks.flag("regular_nms", self.regular_nms)
-        finite("score_threshold", self.score_threshold)
-        if finite("iou_threshold", self.iou_threshold, least=0) > 1:
+        checks.finite("score_threshold", self.score_threshold)
+        if checks.finite("iou_threshold", self.iou_threshold, least=0) > 1:
             raise ArgumentError(
                 f"iou_threshold must be at most 1 but got {self.iou_threshold}"
             )
-        scales = [finite("each of scales", s) for s in self.scales]
+        scales = [checks.finite("each of scales", s) for s in self.scales]
         if len(scales) != 4 or min(scales) <= 0:
             raise ArgumentError(
                 "scales must be four positive numbers, for y, x, height and width, "

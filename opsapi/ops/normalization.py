@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from numbers import Real
 from typing import Literal, TypeAlias
 
 from opsapi.arrays import (
@@ -54,7 +53,7 @@ def batch_norm(
     xp = namespace(real, mean, variance, beta, gamma)
     shapes = (tuple(vector.shape) for vector in (mean, variance, beta, gamma))
     shape = statistics_shape(tuple(x.shape), *shapes, layout=layout)
-    slope = divide(gamma, sqrt(variance + finite("eps", eps, least=0)))
+    slope = divide(gamma, sqrt(variance + checks.finite("eps", eps, least=0)))
     offset = beta - slope * mean
     result = xp.reshape(slope, shape) * real + xp.reshape(offset, shape)
     return astype(result, dtype_of(x))
@@ -78,7 +77,7 @@ def instance_norm(
     channel. ``ordered`` is as in `reduce`. The result has the type of ``x``.
     """
     real, gamma, beta = reals(x, gamma, beta)
-    axes, eps = image_axes(tuple(x.shape), layout), finite("eps", eps, least=0)
+    axes, eps = image_axes(tuple(x.shape), layout), checks.finite("eps", eps, least=0)
     gamma = _per_channel("gamma", gamma, tuple(x.shape), layout)
     beta = _per_channel("beta", beta, tuple(x.shape), layout)
     mean, variance = _moments(real, axes, ordered)
@@ -102,7 +101,7 @@ def l2_norm(x: Array, /, *, eps: float, layout: Layout, ordered: bool = False) -
     squares = reduce(
         wide * wide, operation="sum", axes=axis, keep_dims=True, ordered=ordered
     )
-    norm = sqrt(clamp(squares, finite("eps", eps, least=0), math.inf))
+    norm = sqrt(clamp(squares, checks.finite("eps", eps, least=0), math.inf))
     return astype(real * astype(_inverse(norm), dtype_of(real)), dtype_of(x))
 
 
@@ -127,20 +126,12 @@ def local_response_norm(
     gives the same bits in every library; with ``same_bits`` so does any, more slowly.
     """
     (real,), radius = reals(x), window_radius(size)
-    alpha, k = finite("alpha", alpha, least=0), finite("k", k, least=0)
+    alpha, k = checks.finite("alpha", alpha, least=0), checks.finite("k", k, least=0)
     squares = real * real
     for axis in window_axes(tuple(x.shape), layout, region):
         squares = _window_sums(squares, axis, radius)
-    divisor = _power(squares * alpha + k, finite("beta", beta), same_bits)
+    divisor = _power(squares * alpha + k, checks.finite("beta", beta), same_bits)
     return astype(divide(real, divisor), dtype_of(x))
-
-
-def finite(name: str, value: float, *, least: float = -math.inf) -> float:
-    number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (number and math.isfinite(value) and value >= least):
-        bound = f", at least {least}," if least > -math.inf else ""
-        raise ArgumentError(f"{name} must be a finite number{bound} but got {value!r}")
-    return float(value)
 
 
 def statistics_shape(x: Shape, *vectors: Shape, layout: Layout) -> Shape:

@@ -22,6 +22,7 @@ from opsapi.arrays import (
     lookup,
     namespace,
 )
+from opsapi.arrays.special import horner
 
 _REACH = 256
 _POWERS_OF_TWO = Resident(np.ldexp(1.0, np.arange(-_REACH, _REACH + 1)))
@@ -59,8 +60,5 @@ def split(x: Array, /, *, least: float) -> tuple[Array, Array]:
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """Evaluate by Horner's rule. The constant term comes first."""
-    result: Array = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        result = x * result + coefficient
-    return result
+    """Evaluate with every step rounded. The constant term comes first."""
+    return horner.portable(x, coefficients=coefficients[::-1])

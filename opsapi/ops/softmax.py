@@ -13,7 +13,6 @@ from opsapi.arrays import (
     widest_float,
 )
 from opsapi.ops.common import operator, reals
-from opsapi.ops.normalization import finite
 from opsapi.ops.reduction import reduce
 
 __all__ = ["log_softmax", "softmax"]
@@ -40,7 +39,7 @@ def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
 
 
 def _exponents(x: Array, beta: float, axis: int) -> Array:
-    (real,), beta = reals(x), finite("beta", beta, least=0)
+    (real,), beta = reals(x), checks.finite("beta", beta, least=0)
     over = checks.axis(axis, x.ndim)
     gaps = real - reduce(real, operation="max", axes=over, keep_dims=True)
     return gaps if beta == 1 else gaps * beta

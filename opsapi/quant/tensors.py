@@ -129,6 +129,7 @@ class TensorInfo:
         scale = 1 if self.scale is None else self.scale
         return Coding(self.dtype, aligned(scale), aligned(self.zero_point))
 
+    @quietly
     def quantize(self, x: Array, /) -> Array:
         """Encode real values as float32, with ties away from zero, saturating."""
         x = self._operand(x)

@@ -13,7 +13,6 @@ from opsapi.ops.fixed_point.normalization import by_inverse_sqrt, scale_free
 from opsapi.ops.normalization import (
     REGIONS,
     Region,
-    finite,
     image_axes,
     l2_axis,
     statistics_shape,
@@ -42,7 +41,7 @@ class BatchNormalization:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("layout", self.layout, LAYOUTS)
-            settle(self, eps=finite("eps", self.eps, least=0))
+            settle(self, eps=checks.finite("eps", self.eps, least=0))
 
     def infer(
         self,
@@ -83,8 +82,16 @@ class InstanceNormalization:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("layout", self.layout, LAYOUTS)
-            gamma, beta = finite("gamma", self.gamma), finite("beta", self.beta)
-            settle(self, eps=finite("eps", self.eps, least=0), gamma=gamma, beta=beta)
+            gamma, beta = (
+                checks.finite("gamma", self.gamma),
+                checks.finite("beta", self.beta),
+            )
+            settle(
+                self,
+                eps=checks.finite("eps", self.eps, least=0),
+                gamma=gamma,
+                beta=beta,
+            )
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):
@@ -114,7 +121,7 @@ class L2Normalization:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("layout", self.layout, LAYOUTS)
-            settle(self, eps=finite("eps", self.eps, least=0))
+            settle(self, eps=checks.finite("eps", self.eps, least=0))
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):
@@ -151,9 +158,9 @@ class Normalization:
             settle(
                 self,
                 size=2 * window_radius(self.size) + 1,
-                alpha=finite("alpha", self.alpha, least=0),
-                beta=finite("beta", self.beta),
-                k=finite("k", self.k, least=0),
+                alpha=checks.finite("alpha", self.alpha, least=0),
+                beta=checks.finite("beta", self.beta),
+                k=checks.finite("k", self.k, least=0),
             )
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:

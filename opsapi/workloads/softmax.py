@@ -12,7 +12,6 @@ from opsapi import ops, quant
 from opsapi.arrays import INT16, checks
 from opsapi.errors import ArgumentError
 from opsapi.ops.fixed_point import float_softmax, softmax
-from opsapi.ops.normalization import finite
 from opsapi.quant import Arithmetic, Function, Infos, Operator, Rule, TensorInfo
 from opsapi.quant.profiles.normalization import log_probabilities, probabilities
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
@@ -27,7 +26,7 @@ class _Softmax:
 
     def __post_init__(self) -> None:
         with blaming(self):
-            beta = finite("beta", self.beta, least=0)
+            beta = checks.finite("beta", self.beta, least=0)
             if beta > float(np.finfo(np.float32).max):
                 raise ArgumentError("beta must be within the range of float32")
             settle(self, beta=beta, axis=checks.integer("axis", self.axis))
