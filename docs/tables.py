@@ -34,7 +34,7 @@ PLUMBING = {
     "Unmap": "Nothing, since nothing is mapped",
     "Debug": "Each result is an array to look at; `explain()` shows the kernels",
     "Switch": "Python's `if` around workloads",
-    "Merge": "The same, and `where` for single elements",
+    "Merge": "Python's `if`, and `where` for single elements",
     "StandIn": "A [descriptor of your own](extending.md)",
     "PreCompiled": "The `Runner` that a [backend](backends.md) prepares",
     "Fused": "[`opsapi.jit`](jit.md), which fuses any chain of `ops`",

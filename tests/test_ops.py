@@ -163,3 +163,9 @@ def test_int64_saturates_at_its_true_ends():
 def test_values_beyond_float32_saturate_without_a_warning():
     actual = TensorInfo((2,), "int8", scale=1).quantize(np.array([1e300, -1e300]))
     assert actual.tolist() == [127, -128]
+
+
+def test_clamping_keeps_the_type(xp, dtype):
+    x = np.float32([-3, 0.5, 9]).astype(dtype)
+    actual = call(arrays.clamp, xp, x, np.zeros((), dtype), np.ones((), dtype))
+    assert_same_bits(actual, np.float32([0, 0.5, 1]).astype(dtype))

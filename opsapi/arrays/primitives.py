@@ -57,7 +57,8 @@ class Primitive(Generic[P]):
 @Primitive
 def clamp(x: Array, low: Array | float, high: Array | float, /) -> Array:
     """Limit ``x`` to the closed interval from ``low`` to ``high``. NaN stays NaN."""
-    return namespace(x).clip(x, low, high)
+    # NumPy would widen bfloat16.
+    return astype(namespace(x).clip(x, low, high), dtype_of(x))
 
 
 @clamp.on("cupy")
