@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opsapi import ops, quant
-from opsapi.arrays import Array, Resident, Shape, checks, namespace
+from opsapi.arrays import Array, Resident, Shape, checks, filled, namespace
 from opsapi.arrays.indexing import Combine
 from opsapi.errors import ArgumentError
 from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
@@ -133,8 +134,20 @@ class ScatterNd:
             run = quant.overwriting(self._scatter, infos, outputs, rule, part=part)
         else:
             rule = arithmetic.rule("scatter", infos, outputs)
-            adds = self.function != "mul"
-            run = quant.combining(self._scatter, infos, outputs, rule, adds=adds)
+            combine = partial(
+                quant.combining, self._scatter, rule=rule, adds=self.function != "mul"
+            )
+            run = combine(infos, outputs)
+            one_scale = all(t.quantized and t.axis is None for t in (*infos, output))
+            if one_scale and 0 < 2 * updates.spec.nbytes < x.spec.nbytes:
+                shape = (
+                    math.prod(indices.shape[:-1]),
+                    math.prod(x.shape[indices.shape[-1] :]),
+                )
+                *few, result = (replace(t, shape=shape) for t in (*infos, output))
+                run = _sparsely(
+                    combine(few, [result]), quant.requantizer(x, output, rule), shape
+                )
         if self.shape is None:
             return run
         zero = Resident(quant.code_of(0, output))
@@ -156,6 +169,29 @@ class ScatterNd:
             "needs either an input x, after indices and updates, or the shape of the "
             "zeros to start from"
         )
+
+
+def _sparsely(combine: Function, requantize: Operator, shape: Shape) -> Function:
+    """Widen only the slices that a scatter touches, as the rows of a small matrix.
+
+    A slice is combined in the row of its last update, which is the one that wins when
+    the rows are written back.
+    """
+    numbers = Resident(np.arange(shape[0], dtype=np.int32))
+
+    def run(indices: Array, updates: Array, x: Array) -> tuple[Array]:
+        xp, write = (
+            namespace(indices),
+            partial(ops.scatter_nd, indices=indices, function="update"),
+        )
+        order = xp.reshape(numbers.beside(indices), tuple(indices.shape[:-1]))
+        last = write(filled(x.shape[: indices.shape[-1]], 0, like=order), updates=order)
+        rows = xp.reshape(ops.gather_nd(last, indices, fill=shape[0]), (-1, 1))
+        touched = ops.gather_nd(x, indices)
+        (new,) = combine(rows, xp.reshape(updates, shape), xp.reshape(touched, shape))
+        return (write(requantize(x), updates=xp.reshape(new, tuple(updates.shape))),)
+
+    return run
 
 
 def _aligned(x: TensorInfo, shape: Shape, leading: int) -> TensorInfo | None:

@@ -496,3 +496,23 @@ def test_mismatched_tensors_are_refused():
             Workload(descriptor, inputs, outputs)
     with pytest.raises(ArgumentTypeError, match=r"^reshape: expected an array"):
         ops.reshape([1, 2], shape=(2,))
+
+
+@pytest.mark.parametrize("function", ["add", "sub", "mul"])
+def test_a_few_quantized_updates_to_a_large_tensor(everywhere, function):
+    """Duplicates, negative and wild indices. Halves and whole numbers sum exactly."""
+    rng = np.random.default_rng(4)
+    x = Tensor(rng.integers(-50, 50, (9, 7, 5), "int8"), 0.5, 3)
+    updates = Tensor(rng.integers(-3, 4, (6, 5), "int8"), 1.0)
+    indices = np.int32([[1, 2], [8, 6], [1, 2], [9, 0], [-1, -1], [0, -8]])
+    real = (x.array - 3) * 0.5
+    ufunc = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[function]
+    ufunc.at(real, tuple(indices[[0, 1, 2, 4]].T), updates.array[[0, 1, 2, 4]])
+    expected = Tensor(np.clip(real * 4 - 9, -128, 127).astype("int8"), 0.25, -9)
+    descriptor = w.ScatterNd(function=function)
+
+    (actual,) = execute(
+        Layer(descriptor, [Tensor(indices), updates, x], [expected]), everywhere
+    )
+
+    assert_same_bits(actual, expected.array)

@@ -67,10 +67,8 @@ def combining(
 
     def summed(indices: Array, u: Array, base: Array) -> tuple[Array]:
         steps = astype(new.centered(u), _accumulator(updates))
-        total = operator(indices, steps, filled(x.shape, 0, like=steps))
-        if real == FLOAT32 and updates.scale == x.scale == output.scale:
-            return (target.shifted(old.centered(base) + total),)
-        y = old.decode(base, real) + astype(total, real) * float(new.scale)
+        total = astype(operator(indices, steps, filled(x.shape, 0, like=steps)), real)
+        y = old.decode(base, real) + total * float(new.scale)
         return (target.encode(y, ties),)
 
     return summed if adds and updates.axis is None else in_order
@@ -78,4 +76,4 @@ def combining(
 
 def _accumulator(updates: TensorInfo) -> DType:
     largest = math.prod(updates.shape) * 256**updates.dtype.itemsize
-    return INT32 if largest < 2**30 else INT64
+    return INT32 if largest < 2**31 else INT64
