@@ -1,5 +1,7 @@
 """Making test data, running workloads on it, and comparing bits."""
 
+import ctypes
+import mmap
 import subprocess
 import sys
 from pathlib import Path
@@ -116,3 +118,17 @@ def _skip_missing_types(backend, dtypes):
     strict = get_backend(backend).library == "array_api_strict"
     if strict and any(dtype in ("float16", BFLOAT16) for dtype in dtypes):
         pytest.skip("the array API has no 16-bit floats")
+
+
+def fenced(x, at_end):
+    """Copy an array next to a page that kills the process if it is touched."""
+    page = mmap.PAGESIZE
+    room = x.nbytes + -x.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (room - x.nbytes) * at_end
+    copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy

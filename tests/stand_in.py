@@ -2,7 +2,8 @@
 
 The IR is the one that becomes PTX. A harness loops over the threads, and models the
 warp's shuffles: it replays a warp, each thread reading what its neighbour posted the
-last time, until no post changes. Where ptxas is installed it assembles the PTX too.
+last time, until no post changes. As on a card, a misaligned access is fatal. Where
+ptxas is installed it assembles the PTX too.
 """
 
 import ctypes
@@ -14,6 +15,7 @@ import threading
 from dataclasses import dataclass
 
 import numpy as np
+from helpers import fenced
 
 from opsapi.arrays import HOST
 from opsapi.backends import Backend, Runner
@@ -29,6 +31,17 @@ HARNESS = """
 @changed = internal global i1 0
 @posts = internal global [4096 x [32 x i32]] zeroinitializer
 
+define internal void @host.aligned(ptr %pointer, i64 %bytes) {
+  %address = ptrtoint ptr %pointer to i64
+  %skew = urem i64 %address, %bytes
+  %fine = icmp eq i64 %skew, 0
+  br i1 %fine, label %done, label %fault
+fault:
+  call void @llvm.trap()
+  unreachable
+done:
+  ret void
+}
 define internal i32 @host.read.ptx.sreg.ctaid.x() {
   %thread = load i32, ptr @thread
   %block = udiv i32 %thread, BLOCK
@@ -113,6 +126,8 @@ class StandInTarget(CudaTarget):
         ptx = super().machine_code(ir)
         if PTXAS:
             assemble(ptx, self.architecture)
+        access = r".*(?:load|store) .*, (ptr %\w+), align (\d+)"
+        ir = re.sub(access, r"call void @host.aligned(\1, i64 \2)\n\g<0>", ir)
         parts = [re.sub(r"declare .*@llvm\.nvvm.*", "", ir), HARNESS]
         parts[0] = re.sub(r'asm "cvt.pack.sat.(.8)[^(]*', r"@host.pack.\1", parts[0])
         for kind, low, top in ("s8", "-128", "127"), ("u8", "0", "255"):
@@ -130,12 +145,9 @@ class StandInTarget(CudaTarget):
 
 
 def on_card(contents):
-    """Copy bytes to memory that is aligned as the runtime promises, and no better."""
-    room = np.empty(len(contents) + 2 * VECTOR_BYTES, np.uint8)
-    start = (VECTOR_BYTES - room.ctypes.data) % (2 * VECTOR_BYTES)
-    memory = room[start : start + len(contents)]
-    memory[:] = np.frombuffer(contents, np.uint8)
-    return memory
+    """Copy bytes to aligned memory, past whose last vector nothing may be touched."""
+    padded = contents + bytes(-len(contents) % VECTOR_BYTES)
+    return fenced(np.frombuffer(padded, np.uint8), at_end=True)[: len(contents)]
 
 
 class StandInRunner(Runner):

@@ -1,6 +1,7 @@
 """What the compiler's stages make of a function."""
 
 import itertools
+import re
 
 import numpy as np
 import oracles
@@ -316,3 +317,18 @@ def test_the_order_of_a_dot_product_does_not_depend_on_the_batch(
     )
     product = jit(lambda x, w: x @ (weights if constant else w), backend=compiler)
     assert_same_bits(product(x[2:3], weights), product(x, weights)[2:3])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_ptx_rounds_every_step(dtype):
+    """Without .rn the driver may fuse a multiplication and an addition."""
+
+    def function(x, y):
+        return [namespace(x).sqrt(x * y + x) / (y - x) + 1 / x + y / 3]
+
+    specs = [Spec((999,), np.dtype(dtype))] * 2
+    ptx = compile_function(function, specs, {}, CudaTarget(90)).code.decode()
+    kinds = set(re.findall(r"\b(\w+)([.\w]*)\.f(?:32|64)\s", ptx))
+    rounded = {name for name, mode in kinds if mode == ".rn"}
+    assert rounded - {"rcp"} == {"add", "sub", "mul", "div", "sqrt"}
+    assert not {name for name, mode in kinds if mode != ".rn"} & {*rounded, "fma"}

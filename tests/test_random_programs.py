@@ -1,31 +1,16 @@
 """Compiled equals eager. OPSAPI_TEST_PROGRAMS sets how many programs are tried."""
 
-import ctypes
-import mmap
 import os
 
 import numpy as np
 import oracles
 import pytest
+from helpers import fenced
 from random_programs import Program
 
 import opsapi
 
 PROGRAMS = int(os.environ.get("OPSAPI_TEST_PROGRAMS", 120))
-
-
-def fenced(x, at_end):
-    """Copy an array next to a page that kills the process if it is touched."""
-    page = mmap.PAGESIZE
-    room = x.nbytes + -x.nbytes % page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for start in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page + (room - x.nbytes) * at_end
-    copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
