@@ -52,7 +52,7 @@ def f32(*shape):
         (
             SpaceToBatchNd,
             {"block_shape": (2, 2), "padding": (1, 1), "layout": "NHWC"},
-            "pair must be a sequence",
+            "pairs, one for each block size",
         ),
     ],
 )

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
+
+import numpy as np
 
 from opsapi.arrays import (
     Array,
@@ -44,7 +47,7 @@ def sigmoid(x: Array, /) -> Array:
 @operator
 def tanh(x: Array, /, *, gain: float = 1.0, input_gain: float = 1.0) -> Array:
     """Compute ``gain * tanh(input_gain * x)``."""
-    real, outer, inner = reals(x, gain, input_gain)
+    real, outer, inner = _with_numbers(x, gain=gain, input_gain=input_gain)
     y = namespace(x).tanh(real if input_gain == 1 else inner * real)
     return astype(y if gain == 1 else outer * y, dtype_of(x))
 
@@ -52,7 +55,7 @@ def tanh(x: Array, /, *, gain: float = 1.0, input_gain: float = 1.0) -> Array:
 @operator
 def affine(x: Array, /, *, gain: float = 1.0, offset: float = 0.0) -> Array:
     """Compute ``gain * x + offset``, rounding the product and then the sum."""
-    real, factor, term = reals(x, gain, offset)
+    real, factor, term = _with_numbers(x, gain=gain, offset=offset)
     return astype(factor * real + term, dtype_of(x))
 
 
@@ -71,8 +74,21 @@ def bounded_relu(x: Array, /, *, upper: float, lower: float = 0.0) -> Array:
     return astype(clamp(real, float(lower), float(upper)), dtype_of(x))
 
 
+def checked_number(name: str, value: float) -> float:
+    """Return an activation's parameter, which only as a bound may be infinite."""
+    largest = math.inf if name in ("lower", "upper") else float(np.finfo("f4").max)
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (number and abs(float(value)) <= largest):
+        raise ArgumentError(f"{name} must be a finite number but got {value!r}")
+    return float(value)
+
+
+def _with_numbers(x: Array, **numbers: float) -> tuple[Array, ...]:
+    return reals(x, *(checked_number(*item) for item in numbers.items()))
+
+
 def check_bounds(lower: float, upper: float) -> None:
-    if not lower <= upper:
+    if not checked_number("lower", lower) <= checked_number("upper", upper):
         raise ArgumentError(f"lower must be at most upper but got {lower} and {upper}")
 
 
@@ -86,14 +102,14 @@ def softplus(x: Array, /) -> Array:
 @operator
 def leaky_relu(x: Array, /, *, alpha: float) -> Array:
     """Compute ``alpha * x`` where ``x < 0``, and ``x`` elsewhere."""
-    real, slope = reals(x, alpha)
+    real, slope = _with_numbers(x, alpha=alpha)
     return astype(namespace(x).where(real < 0, slope * real, real), dtype_of(x))
 
 
 @operator
 def elu(x: Array, /, *, alpha: float = 1.0) -> Array:
     """Compute ``alpha * (exp(x) - 1)`` where ``x < 0``, and ``x`` elsewhere."""
-    xp, (real, factor) = namespace(x), reals(x, alpha)
+    xp, (real, factor) = namespace(x), _with_numbers(x, alpha=alpha)
     return astype(xp.where(real < 0, factor * xp.expm1(real), real), dtype_of(x))
 
 

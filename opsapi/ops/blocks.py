@@ -136,7 +136,8 @@ def checked_blocks(
         raise ArgumentError("block_shape is empty; give a size for each spatial axis")
     if margins is None:
         return blocks, ((0, 0),) * len(blocks)
-    return blocks, checked_pairs(name, margins, len(blocks), "block size")
+    wanted = f"{len(blocks)} (before, after) pairs, one for each block size,"
+    return blocks, checked_pairs(name, margins, len(blocks), wanted=wanted)
 
 
 def checked_block(block: int, layout: Layout, order: Order) -> int:

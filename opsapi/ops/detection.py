@@ -80,7 +80,9 @@ def detection_post_process(
         max_classes_per_detection=max_classes_per_detection,
         detections_per_class=detections_per_class,
     )
-    encodings, scores, anchors = reals(box_encodings, scores, anchors)
+    arrays = reals(box_encodings, scores, anchors)
+    # Under `jit` some may be NumPy constants, which the scan's body cannot mix in.
+    encodings, scores, anchors = map(namespace(*arrays).asarray, arrays)
     shapes = options.shapes(*(tuple(x.shape) for x in (encodings, scores, anchors)))
     if 0 in scores.shape:
         a, b, c, d = (filled(shape, 0, like=scores) for shape in shapes)

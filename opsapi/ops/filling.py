@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -37,7 +37,8 @@ def pad(
     """
     xp, sizes = namespace(x), tuple(x.shape)
     check_mode(mode, fill)
-    widths = checked_pairs("padding", padding, x.ndim, f"axis of shape {sizes}")
+    wanted = f"{x.ndim} (before, after) pairs, one for each axis of shape {sizes},"
+    widths = checked_pairs("padding", padding, x.ndim, wanted=wanted)
     if mode == "constant":
         return arrays.pad(x, widths=widths, fill=held(fill, x))
     edge = int(mode == "reflect")
@@ -98,14 +99,16 @@ def check_mode(mode: PadMode, value: float) -> None:
 
 
 def checked_pairs(
-    name: str, pairs: Any, count: int | None = None, each: str = "axis"
+    name: str, pairs: Any, count: int | None = None, *, wanted: str | None = None
 ) -> Padding:
-    given = checks.sequence(name, pairs, "(before, after) pairs")
-    checked = [checks.integers("a (before, after) pair", p, least=0) for p in given]
-    count = len(checked) if count is None else count
-    if [len(pair) for pair in checked] != [2] * count:
-        raise ArgumentError(
-            f"{name} must be {count} (before, after) pairs, one for each {each}, but "
-            f"got {tuple(checked)}"
-        )
+    """Return ``(before, after)`` counts. ``wanted`` tells an error what would work."""
+    wanted = wanted or "(before, after) pairs, one for each axis,"
+    listed = pairs.tolist() if isinstance(pairs, np.ndarray) else pairs
+    if not (
+        isinstance(listed, Sequence)
+        and count in (None, len(listed))
+        and all(isinstance(p, Sized) and len(p) == 2 for p in listed)
+    ):
+        raise ArgumentError(f"{name} must be {wanted} but got {listed!r}")
+    checked = (checks.integers("a (before, after) pair", p, least=0) for p in listed)
     return tuple((before, after) for before, after in checked)

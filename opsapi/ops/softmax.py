@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from opsapi.arrays import (
     Array,
     astype,
@@ -12,6 +14,7 @@ from opsapi.arrays import (
     total,
     widest_float,
 )
+from opsapi.errors import ArgumentError
 from opsapi.ops.common import operator, reals
 from opsapi.ops.reduction import reduce
 
@@ -38,8 +41,14 @@ def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
     return astype(exponents - xp.log(_sum(xp.exp(exponents), axis)), dtype_of(x))
 
 
+def checked_beta(beta: float) -> float:
+    if checks.finite("beta", beta, least=0) > float(np.finfo(np.float32).max):
+        raise ArgumentError(f"beta must be within the range of float32 but got {beta}")
+    return float(beta)
+
+
 def _exponents(x: Array, beta: float, axis: int) -> Array:
-    (real,), beta = reals(x), checks.finite("beta", beta, least=0)
+    (real,), beta = reals(x), checked_beta(beta)
     over = checks.axis(axis, x.ndim)
     gaps = real - reduce(real, operation="max", axes=over, keep_dims=True)
     return gaps if beta == 1 else gaps * beta

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from opsapi.arrays import Array, Shape, checks, filled, pad, windows
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import LAYOUTS, Layout
+from opsapi.ops.filling import checked_pairs
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]
@@ -34,13 +35,7 @@ def checked_padding(padding: Padding, count: int) -> Padding:
     if isinstance(padding, str) and padding in ("same", "valid"):
         return padding
     wanted = f"'same', 'valid' or {count} (before, after) pairs"
-    if isinstance(padding, str | int):
-        raise ArgumentError(f"padding must be {wanted} but got {padding!r}")
-    given = checks.sequence("padding", padding, "(before, after) pairs")
-    pairs = [checks.integers("a (before, after) pair", p, least=0) for p in given]
-    if [len(pair) for pair in pairs] != [2] * count:
-        raise ArgumentError(f"padding must be {wanted} but got {tuple(pairs)}")
-    return tuple(pairs)
+    return checked_pairs("padding", padding, count, wanted=wanted)
 
 
 def spatial_axes(shape: Shape, count: int, layout: Layout) -> range:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import inspect
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Real
 from typing import Any, Literal, TypeAlias
-
-import numpy as np
 
 from opsapi import ops, quant
 from opsapi.arrays import Array, checks, namespace
 from opsapi.errors import ArgumentError
-from opsapi.ops.activation import check_bounds, slope_shape
+from opsapi.ops.activation import check_bounds, checked_number, slope_shape
 from opsapi.ops.fixed_point.unary import Unary
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+from opsapi.workloads.choosing import narrow_rule
 from opsapi.workloads.descriptor import blaming, check_real, computed, selected, settle
-from opsapi.workloads.elementwise import narrow_rule, product
+from opsapi.workloads.elementwise import product
 
 __all__ = ["Activation", "Prelu"]
 
@@ -119,14 +117,7 @@ def _checked(name: str, value: Any) -> Any:
         raise ArgumentError(f"needs {name}, which has no default")
     if name == "approximate":
         return checks.flag(name, value)
-    largest = np.inf if name in ("lower", "upper") else float(np.finfo("f4").max)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not abs(float(value)) <= largest
-    ):
-        raise ArgumentError(f"{name} must be a finite number but got {value!r}")
-    return float(value)
+    return checked_number(name, value)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

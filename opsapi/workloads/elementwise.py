@@ -19,6 +19,7 @@ from opsapi.ops.elementwise import (
 from opsapi.ops.fixed_point import binary
 from opsapi.ops.fixed_point.unary import Unary
 from opsapi.quant import Arithmetic, Function, Infos, Rule, TensorInfo
+from opsapi.workloads.choosing import narrow_rule
 from opsapi.workloads.descriptor import (
     FUSED_BOUNDS,
     FusedActivation,
@@ -189,15 +190,6 @@ class LogicalBinary:
         return _on_stored_values(
             partial(ops.logical, operation=self.operation), outputs
         )
-
-
-def narrow_rule(
-    arithmetic: Arithmetic, family: str, inputs: Infos, outputs: Infos
-) -> Rule:
-    """Return a family's rule, or a float one unless all inputs are codes of 16 bits."""
-    narrow = all(x.quantized and x.dtype.itemsize <= 2 for x in inputs)
-    rule = arithmetic.rule(family, inputs, outputs)
-    return rule if narrow or isinstance(rule, quant.ViaFloat) else quant.ViaFloat()
 
 
 def product(inputs: Infos, outputs: Infos, rule: Rule) -> Function:

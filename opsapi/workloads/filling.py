@@ -13,6 +13,7 @@ from opsapi.arrays import FLOAT32, INT32, INT64, astype, checks
 from opsapi.errors import ArgumentError
 from opsapi.ops.filling import Padding, PadMode, check_mode, checked_pairs, number
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, settle
 from opsapi.workloads.movement import moved, shapes_from
 
@@ -46,7 +47,7 @@ class Pad:
             self._operator(),
             inputs,
             outputs,
-            arithmetic.rule("movement", inputs, outputs),
+            rule_for(arithmetic, "movement", inputs, outputs),
             moved=self.infer(*inputs),
             pads=self.mode == "constant",
             fill=self.value,

@@ -16,6 +16,7 @@ from opsapi.arrays.indexing import Combine
 from opsapi.errors import ArgumentError
 from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
 from opsapi.quant import Arithmetic, Constant, Function, Infos, Operator, TensorInfo
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
 from opsapi.workloads.movement import shapes_from
 
@@ -48,7 +49,7 @@ class _Gathering:
         _check_range(operands[1], [x.shape[k] for k in self._indexed(x, indices)])
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        rule = arithmetic.rule("movement", inputs, outputs)
+        rule = rule_for(arithmetic, "movement", inputs, outputs)
         operator, after = self._operator(), self.infer(*inputs)
         return quant.moving(operator, inputs, outputs, rule, moved=after, pads=True)
 
@@ -130,10 +131,10 @@ class ScatterNd:
         (indices, updates, x, *_), (output,) = (*inputs, *outputs), outputs
         infos, part = [updates, x], _aligned(output, updates.shape, indices.shape[-1])
         if self.function in SELECTIONS:
-            rule = arithmetic.rule("movement", infos, outputs)
+            rule = rule_for(arithmetic, "movement", infos, outputs)
             run = quant.overwriting(self._scatter, infos, outputs, rule, part=part)
         else:
-            rule = arithmetic.rule("scatter", infos, outputs)
+            rule = rule_for(arithmetic, "scatter", infos, outputs)
             combine = partial(
                 quant.combining, self._scatter, rule=rule, adds=self.function != "mul"
             )

@@ -14,6 +14,7 @@ from opsapi.arrays import INT32, Array, Shape
 from opsapi.compiler.trace import trace
 from opsapi.ops.common import along
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, computed, settle
 
 
@@ -45,7 +46,7 @@ class Movement:
             return moved(self._operator(), x, pads=self._pads)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        rule = arithmetic.rule("movement", inputs, outputs)
+        rule = rule_for(arithmetic, "movement", inputs, outputs)
         operator, after = self._operator(), self.infer(*inputs)
         return quant.moving(
             operator, inputs, outputs, rule, moved=after, pads=self._pads

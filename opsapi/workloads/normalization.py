@@ -21,6 +21,7 @@ from opsapi.ops.normalization import (
 )
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.quant.profiles.normalization import unit_vectors
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
 __all__ = [
@@ -66,7 +67,10 @@ class BatchNormalization:
             return normalize(x, mean, var, beta=beta, gamma=gamma)
 
         return quant.via_float(
-            operator, inputs, outputs, arithmetic.rule("batch_norm", inputs, outputs)
+            operator,
+            inputs,
+            outputs,
+            rule_for(arithmetic, "batch_norm", inputs, outputs),
         )
 
 
@@ -100,7 +104,7 @@ class InstanceNormalization:
         return (computed(x, x.shape),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x,), rule = inputs, arithmetic.rule("instance_norm", inputs, outputs)
+        (x,), rule = inputs, rule_for(arithmetic, "instance_norm", inputs, outputs)
         terms = math.prod(x.shape[axis] for axis in image_axes(x.shape, self.layout))
         operator = partial(
             ops.instance_norm, layout=self.layout, gamma=self.gamma, beta=self.beta
@@ -130,12 +134,12 @@ class L2Normalization:
         return (unit_vectors(x) if x.quantized else computed(x, x.shape),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x,), rule = inputs, arithmetic.rule("l2_norm", inputs, outputs)
+        (x,), rule = inputs, rule_for(arithmetic, "l2_norm", inputs, outputs)
         axis = l2_axis(x.shape, self.layout)
         if isinstance(rule, quant.InverseSqrt):
             if rule.honours(self.eps, x):
                 return by_inverse_sqrt(inputs, outputs, axis=axis)
-            rule = quant.ViaFloat()
+            rule = rule.otherwise.on(inputs, outputs)
         operator, terms = partial(ops.l2_norm, layout=self.layout), x.shape[axis]
         return scale_free(operator, inputs, outputs, rule, eps=self.eps, terms=terms)
 
@@ -170,7 +174,7 @@ class Normalization:
         return (computed(x, x.shape),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        rule = arithmetic.rule("local_response_norm", inputs, outputs)
+        rule = rule_for(arithmetic, "local_response_norm", inputs, outputs)
         operator = partial(
             ops.local_response_norm, **asdict(self), same_bits=inputs[0].quantized
         )

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 from opsapi import ops, quant
-from opsapi.arrays import FLOAT32, INT32, as_dtype, checks, is_float
+from opsapi.arrays import FLOAT32, INT32, as_dtype, checks, is_float, is_integer
 from opsapi.errors import DescriptorError
 from opsapi.ops.quantization import level_step
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
 __all__ = ["Cast", "Dequantize", "FakeQuantization", "Quantize"]
@@ -29,13 +30,13 @@ class Quantize:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         (x,), (output,) = inputs, outputs
-        if is_float(output.dtype) or output.dtype.itemsize > INT32.itemsize:
+        if not is_integer(output.dtype) or output.dtype.itemsize > INT32.itemsize:
             raise DescriptorError(
                 f"{self} needs a quantized output but got {output}; Dequantize gives "
-                "floats"
+                "floats, and Cast other types"
             )
         if x.quantized:
-            rule = arithmetic.rule("requantize", inputs, outputs)
+            rule = rule_for(arithmetic, "requantize", inputs, outputs)
             function = quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
             bytes_only = all(
                 t.dtype.itemsize == 1 and t.axis is None for t in (x, output)
@@ -43,7 +44,7 @@ class Quantize:
             return (
                 quant.tabulated(function, inputs, outputs) if bytes_only else function
             )
-        rule = arithmetic.rule("quantize", inputs, outputs)
+        rule = rule_for(arithmetic, "quantize", inputs, outputs)
         quant.expect(rule, quant.ViaFloat, quant.FloatMultiplier)
         if not isinstance(rule, quant.FloatMultiplier):
             return quant.via_float(lambda x: x, inputs, outputs, rule)

@@ -12,6 +12,7 @@ from opsapi import ops, quant
 from opsapi.arrays import Array, Shape, checks, namespace
 from opsapi.ops.rearrangement import checked_pieces, checked_sizes
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
 from opsapi.workloads.movement import Movement, moved, shapes_from
 
@@ -163,7 +164,7 @@ class Concat(_Join):
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         sizes = [x.shape[self.axis] for x in inputs]
         parts = moved(partial(ops.split, axis=self.axis, sizes=sizes), *outputs)
-        rule = arithmetic.rule("concatenation", inputs, outputs)
+        rule = rule_for(arithmetic, "concatenation", inputs, outputs)
         return quant.joining(self._join, inputs, parts, rule)
 
 
@@ -180,7 +181,7 @@ class Stack(_Join):
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         parts = moved(lambda y: namespace(y).unstack(y, axis=self.axis), *outputs)
-        rule = arithmetic.rule("movement", inputs, outputs)
+        rule = rule_for(arithmetic, "movement", inputs, outputs)
         return quant.joining(self._join, inputs, parts, rule)
 
 

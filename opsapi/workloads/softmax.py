@@ -12,8 +12,10 @@ from opsapi import ops, quant
 from opsapi.arrays import INT16, checks
 from opsapi.errors import ArgumentError
 from opsapi.ops.fixed_point import float_softmax, softmax
+from opsapi.ops.softmax import checked_beta
 from opsapi.quant import Arithmetic, Function, Infos, Operator, Rule, TensorInfo
 from opsapi.quant.profiles.normalization import log_probabilities, probabilities
+from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, check_real, computed, settle
 
 __all__ = ["LogSoftmax", "Softmax"]
@@ -26,9 +28,7 @@ class _Softmax:
 
     def __post_init__(self) -> None:
         with blaming(self):
-            beta = checks.finite("beta", self.beta, least=0)
-            if beta > float(np.finfo(np.float32).max):
-                raise ArgumentError("beta must be within the range of float32")
+            beta = checked_beta(self.beta)
             settle(self, beta=beta, axis=checks.integer("axis", self.axis))
 
     def _check(self, x: TensorInfo) -> None:
@@ -85,7 +85,7 @@ class Softmax(_Softmax):
             )
         quant.check_scale(x, y)
         rule, (beta, axis) = (
-            arithmetic.rule("softmax", inputs, outputs),
+            rule_for(arithmetic, "softmax", inputs, outputs),
             self._in_float32(x),
         )
         if isinstance(rule, quant.GemmlowpSoftmax) and 0 not in x.shape:
@@ -109,7 +109,7 @@ class LogSoftmax(_Softmax):
         return (log_probabilities(x) if x.quantized else computed(x, x.shape),)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        (x,), rule = inputs, arithmetic.rule("log_softmax", inputs, outputs)
+        (x,), rule = inputs, rule_for(arithmetic, "log_softmax", inputs, outputs)
         quant.check_scale(x, outputs[0])
         if isinstance(rule, quant.GemmlowpLogSoftmax) and 0 not in x.shape:
             beta, axis = self._in_float32(x)

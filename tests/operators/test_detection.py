@@ -9,7 +9,7 @@ from helpers import assert_same_as_numpy, assert_same_bits, execute
 from benchmarks.layer import Layer
 from benchmarks.operators.detection import detection, detector_outputs
 from benchmarks.tflite_model import Tensor
-from opsapi import TensorInfo, Workload, ops
+from opsapi import TensorInfo, Workload, jit, ops
 from opsapi.errors import DescriptorError
 from opsapi.testing import from_numpy, to_numpy
 from opsapi.workloads import DetectionPostProcess
@@ -150,3 +150,16 @@ def test_bad_fields_are_refused(fields, message):
 def test_bad_tensors_are_refused(shapes, dtype, message):
     with pytest.raises(DescriptorError, match=f"^DetectionPostProcess.*{message}"):
         Workload(PLAIN, [TensorInfo(shape, dtype) for shape in shapes])
+
+
+@pytest.mark.parametrize("traced", ["box_encodings", "scores", "anchors"])
+def test_jit_takes_the_other_inputs_as_constants(traced):
+    named = dict(
+        zip(("box_encodings", "scores", "anchors"), known().arguments, strict=True)
+    )
+
+    def detect(x):
+        return ops.detection_post_process(**named | {traced: x}, **asdict(PLAIN))
+
+    for pair in zip(jit(detect)(named[traced]), detect(named[traced]), strict=True):
+        assert_same_bits(*pair)

@@ -425,3 +425,19 @@ Q8, Q32 = (TensorInfo((2,), t, scale=0.1) for t in ("int8", "int32"))
 def test_mistakes_are_refused(make, message):
     with pytest.raises(OpsapiError, match=message):
         make()
+
+
+@pytest.mark.parametrize("x", [F32, Q8])
+def test_quantize_refuses_a_bool_output(x):
+    with pytest.raises(OpsapiError, match="needs a quantized output"):
+        Workload(Quantize(), [x], [BOOL])
+
+
+@pytest.mark.parametrize("value", [None, "1", NAN, np.ones(2)])
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(ops.bounded_relu, "upper"), (ops.tanh, "gain"), (ops.elu, "alpha")],
+)
+def test_an_operator_checks_its_parameters(function, name, value):
+    with pytest.raises(OpsapiError, match=f"{name} must be a finite number"):
+        function(np.ones(2), **{name: value})

@@ -56,10 +56,11 @@ class Unary:
         algorithms = _ALWAYS | _ALGORITHMS.get(self.name, {})
         quant.expect(rule, *algorithms)
         build = next(f for kind, f in algorithms.items() if isinstance(rule, kind))
-        convert = _rectifier_in_place(self) or build(self, rule)
+        clamps = _rectifies_in_place(self)
+        convert = _limited(self, rule, lambda q: q) if clamps else build(self, rule)
         small = x.dtype.itemsize == 1 and x.axis is None and y.axis is None
         needed = self.name in TRANSCENDENTAL or isinstance(rule, quant.Kernel)
-        if needed or (small and not _rectifier_in_place(self)):
+        if needed or (small and not clamps):
             return quant.tabulated(lambda codes: (convert(codes),), [x], [y])
         return lambda codes: (convert(codes),)
 
@@ -83,24 +84,22 @@ def _via_float(f: Unary, rule: quant.ViaFloat) -> Map:
     return lambda codes: run(codes)[0]
 
 
-def _limited(f: Unary, convert: Map) -> Map:
-    run = quant.clamped(lambda codes: (convert(codes),), f.y, f.bounds)
+def _limited(f: Unary, rule: Rule, convert: Map) -> Map:
+    run = quant.clamped(lambda codes: (convert(codes),), f.y, f.bounds, rule)
     return lambda codes: run(codes)[0]
 
 
-def _rectifier_in_place(f: Unary) -> Map | None:
-    """Return a clamp, for a rectifier that keeps its input's quantization."""
+def _rectifies_in_place(f: Unary) -> bool:
+    """Tell whether it is a rectifier that keeps its input's quantization."""
     same = all(
         getattr(f.x, part) == getattr(f.y, part)
         for part in ("scale", "zero_point", "axis")
     )
-    if f.name in ("relu", "bounded_relu") and same:
-        return _limited(f, lambda codes: codes)
-    return None
+    return same and f.name in ("relu", "bounded_relu")
 
 
 def _rectifier(f: Unary, rule: quant.Rescale) -> Map:
-    return _limited(f, quant.requantizer(f.x, f.y, rule))
+    return _limited(f, rule, quant.requantizer(f.x, f.y, rule))
 
 
 def _absolute(f: Unary, rule: quant.Rescale) -> Map:

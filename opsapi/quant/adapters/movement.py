@@ -44,7 +44,7 @@ def requantizer(x: TensorInfo, output: TensorInfo, rule: Rule) -> Map:
     if isinstance(rule, ScaleAndBias):
         return rule.recoder(source, target)
     if isinstance(rule, ViaFloat) or is_float(x.dtype) or is_float(output.dtype):
-        convert = via_float(lambda real: real, [x], [output], in_floats(rule))
+        convert = via_float(lambda real: real, [x], [output], rule)
         return lambda codes: convert(codes)[0]
     encode = expect(rule, Rescale).encoder([source.scale], target)  # type: ignore[type-abstract]
     return lambda codes: encode(source.centered(codes))
@@ -119,11 +119,6 @@ def _coded_alike(a: TensorInfo, b: TensorInfo) -> bool:
     return a.dtype == b.dtype and bool(np.all(same))
 
 
-def in_floats(rule: Rule) -> ViaFloat:
-    """Return the rule for real values, to which no multiplier applies."""
-    return rule if isinstance(rule, ViaFloat) else ViaFloat()
-
-
 def _each(maps: Sequence[Callable[..., Array]], arrays: Any) -> tuple[Array, ...]:
     arrays = arrays if isinstance(arrays, tuple) else (arrays,)
     return tuple(f(x) for f, x in zip(maps, arrays, strict=True))
@@ -131,7 +126,7 @@ def _each(maps: Sequence[Callable[..., Array]], arrays: Any) -> tuple[Array, ...
 
 def _mixing(operator: Operator, x: TensorInfo, outputs: Infos, rule: Rule) -> Function:
     """Move real values, since no one ratio of scales holds along an output's axis."""
-    decode, ties = x.coding().decode, in_floats(rule).ties
+    decode, ties = x.coding().decode, expect(rule, ViaFloat).ties
     maps = [partial(y.coding().encode, ties=ties) for y in outputs]
     return lambda codes, *indices: _each(maps, operator(decode(codes), *indices))
 

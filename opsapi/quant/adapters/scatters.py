@@ -19,7 +19,7 @@ from opsapi.arrays import (
     is_integer,
 )
 from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
-from opsapi.quant.adapters.movement import in_floats, requantizer
+from opsapi.quant.adapters.movement import requantizer
 from opsapi.quant.rules import Rule, ViaFloat
 from opsapi.quant.tensors import Infos, TensorInfo
 
@@ -41,7 +41,7 @@ def overwriting(
     """
     (updates, x), (output,) = inputs, outputs
     if part is None:
-        return combining(operator, inputs, outputs, in_floats(rule), adds=False)
+        return combining(operator, inputs, outputs, rule, adds=False)
     new, old = requantizer(updates, part, rule), requantizer(x, output, rule)
     return lambda indices, u, base: (operator(indices, new(u), old(base)),)
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from opsapi.arrays import INT16, Ties, checks
 from opsapi.arrays.rounding import TIES
-from opsapi.quant.profiles.choosing import Kernel
+from opsapi.quant.profiles.choosing import NarrowCodes, NarrowKernel
 from opsapi.quant.profiles.conversion import SHORT
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import ByType, DoubleRounding, Precision, Rule, ViaFloat
@@ -25,14 +25,18 @@ __all__ = [
     "Truncated",
 ]
 
+_TABULATED = ("elu", "exp", "gelu", "log", "rsqrt", "sigmoid", "tanh", "unary")
+
 
 @dataclass(frozen=True, kw_only=True)
-class Table(Kernel):
+class Table(NarrowKernel):
     """Multiply the float32 result by the reciprocal of the scale, and round.
 
     With ties to even the zero point is added first, in float32. A ``careful`` ELU uses
     ``expm1``, and a careful sigmoid float64.
     """
+
+    families = _TABULATED
 
     ties: Ties = "away"
     careful: bool = False
@@ -42,23 +46,27 @@ class Table(Kernel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InterpolatedTable(Kernel):
+class InterpolatedTable(NarrowKernel):
     """Interpolate int16 codes between 513 points of the function."""
+
+    families = _TABULATED
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         return _symmetric_int16(inputs, outputs)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SigmoidTable(Kernel):
+class SigmoidTable(NarrowKernel):
     """Interpolate int16 between 256 points of the sigmoid, to a scale of 2**-15."""
+
+    families = ("sigmoid", "tanh")
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         return _symmetric_int16(inputs, outputs) and _exponent(outputs) == -15
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedPointSigmoid(Kernel):
+class FixedPointSigmoid(NarrowKernel):
     """gemmlowp's sigmoid or tanh, for an output whose codes span the function's range.
 
     int8 computes in 32 bits. int16 computes in 16, and needs an input scale of 2**-12,
@@ -69,6 +77,9 @@ class FixedPointSigmoid(Kernel):
 
     def __post_init__(self) -> None:
         checks.choice("function", self.function, ("sigmoid", "tanh"))
+
+    def serves(self, family: str) -> bool:
+        return family == self.function
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         tanh, (y,) = self.function == "tanh", outputs
@@ -81,8 +92,10 @@ class FixedPointSigmoid(Kernel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedPointHardSwish(Kernel):
+class FixedPointHardSwish(NarrowKernel):
     """Multiply bytes by their gate, in 16 bits. Ratios are taken in ``precision``."""
+
+    families = ("hard_swish",)
 
     precision: Precision = "float64"
 
@@ -97,13 +110,17 @@ class FixedPointHardSwish(Kernel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedPointRsqrt(Kernel):
+class FixedPointRsqrt(NarrowKernel):
     """Take the inverse root by Newton's method, to 20 bits, and rescale it."""
+
+    families = ("rsqrt",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Truncated(Kernel):
+class Truncated(NarrowKernel):
     """Divide the float32 result by the scale, and round toward zero."""
+
+    families = ("sqrt",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,22 +162,25 @@ def _sigmoids(function: Literal["sigmoid", "tanh"]) -> dict[str, Rule]:
 
 
 _EVEN = Table(ties="even", careful=True)
+_NARROW = NarrowCodes(rule=DoubleRounding())
 _TABLES = _signed(Table(), InterpolatedTable())
 
 family(
     "relu",
     "Activation: relu, bounded_relu",
-    {"litert": DoubleRounding()},
+    {"litert": _NARROW},
 )
 family(
     "leaky_relu",
     "Activation: leaky_relu",
     {
-        "litert": DoubleRounding(),
-        "xnnpack": ByType(int16=SignedDoubleRounding(), otherwise=SHORT),
+        "litert": _NARROW,
+        "xnnpack": ByType(
+            int16=SignedDoubleRounding(), otherwise=NarrowCodes(rule=SHORT)
+        ),
     },
 )
-family("prelu", "Prelu", {"litert": DoubleRounding()})
+family("prelu", "Prelu", {"litert": _NARROW})
 family("sigmoid", "Activation: sigmoid", _sigmoids("sigmoid"))
 family("tanh", "Activation: tanh with gains of 1", _sigmoids("tanh"))
 family(

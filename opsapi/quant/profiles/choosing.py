@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from opsapi.arrays import FLOAT32, quietly
-from opsapi.quant.rules import Rule, ViaFloat
+from opsapi.errors import ArgumentTypeError
+from opsapi.quant.rules import FixedPoint, Rule, ViaFloat
 from opsapi.quant.tensors import Infos
 
-__all__ = ["DelegatedBytes", "Kernel"]
+__all__ = ["DelegatedBytes", "Kernel", "NarrowCodes"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel(Rule):
-    """The base of algorithms that give way to ``otherwise`` on other tensors."""
+    """The base of algorithms that give way to ``otherwise`` on other tensors.
+
+    ``families`` names those whose operator it computes.
+    """
 
     otherwise: Rule = ViaFloat()  # noqa: RUF009
+
+    families: ClassVar[tuple[str, ...]] = ()
+
+    def serves(self, family: str) -> bool:
+        return family in self.families
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         """Tell whether it applies: by default, if each tensor has just one scale."""
@@ -28,6 +38,37 @@ class Kernel(Rule):
         if self.takes(inputs, outputs):
             return self
         return self.otherwise.on(inputs, outputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NarrowKernel(Kernel):
+    """The base of algorithms for codes of at most 16 bits."""
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        return narrow(inputs) and super().takes(inputs, outputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NarrowCodes(Rule):
+    """``rule`` where all inputs are codes of at most 16 bits, else ``otherwise``."""
+
+    rule: Rule
+    otherwise: Rule = ViaFloat()  # noqa: RUF009
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        return (self.rule if narrow(inputs) else self.otherwise).on(inputs, outputs)
+
+
+def check_fixed_point(name: str, rule: Rule) -> None:
+    if not isinstance(rule, FixedPoint):
+        raise ArgumentTypeError(
+            f"{name} needs a fixed-point rule, such as quant.SingleRounding(), not "
+            f"{rule!r}"
+        )
+
+
+def narrow(inputs: Infos) -> bool:
+    return all(x.quantized and x.dtype.itemsize <= 2 for x in inputs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,9 @@ import numpy as np
 
 from opsapi.quant.profiles.choosing import (
     DelegatedBytes,
-    Kernel,
+    NarrowCodes,
+    NarrowKernel,
+    check_fixed_point,
     delegates,
 )
 from opsapi.quant.profiles.family import family
@@ -46,33 +48,45 @@ class ByBroadcast(Rule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommonScale(Kernel):
+class CommonScale(NarrowKernel):
     """Bring both inputs to twice the larger scale, with spare bits; combine; rescale.
 
     All three steps use ``rounding``. With ``shifts``, a layer that asks for it only
     shifts its int16 inputs, if every scale is a power of two.
     """
 
+    families = ("add", "sub", "squared_difference")
+
     rounding: FixedPoint = DoubleRounding()  # noqa: RUF009
     shifts: bool = False
 
+    def __post_init__(self) -> None:
+        check_fixed_point("rounding", self.rounding)
+
 
 @dataclass(frozen=True, kw_only=True)
-class WeightedSum(Kernel):
+class WeightedSum(NarrowKernel):
     """Weigh bytes by multipliers of 21 bits, add, and round once, with ties up."""
 
+    families = ("add", "sub")
+
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
-        return all(delegates([x], outputs, (2**-10, _UNDER_256)) for x in inputs)
+        taken = all(delegates([x], outputs, (2**-10, _UNDER_256)) for x in inputs)
+        return taken and super().takes(inputs, outputs)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedPointQuotient(Kernel):
+class FixedPointQuotient(NarrowKernel):
     """Multiply by the divisor's reciprocal, from Newton's method, and rescale."""
 
+    families = ("div",)
+
 
 @dataclass(frozen=True, kw_only=True)
-class FixedPointComparison(Kernel):
+class FixedPointComparison(NarrowKernel):
     """Compare real values rounded to 256ths, if both scales are under 1."""
+
+    families = ("equality", "ordering")
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         small = all(np.all(x.coding().scale < 1) for x in inputs)
@@ -81,6 +95,7 @@ class FixedPointComparison(Kernel):
 
 _UNDER_256 = 256 - 2**-16
 _LITERT_SUM = CommonScale(shifts=True)
+_LITERT_PRODUCT = NarrowCodes(rule=DoubleRounding())
 _XNNPACK_SUM = WeightedSum(otherwise=_LITERT_SUM)
 
 family(
@@ -109,13 +124,13 @@ family(
     "mul",
     "ElementwiseBinary: mul",
     {
-        "litert": DoubleRounding(),
+        "litert": _LITERT_PRODUCT,
         "cmsis-nn-single": ByBroadcast(
-            alike=SingleRounding(), otherwise=DoubleRounding()
+            alike=NarrowCodes(rule=SingleRounding()), otherwise=_LITERT_PRODUCT
         ),
         "xnnpack": DelegatedBytes(
             rule=FloatMultiplier(precision="float32", ties="even"),
-            otherwise=DoubleRounding(),
+            otherwise=_LITERT_PRODUCT,
             ratios=(2**-16, _UNDER_256),
         ),
     },

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from opsapi.arrays import INT16, DType, checks, limits
-from opsapi.errors import ArgumentTypeError
+from opsapi.quant.profiles.choosing import Kernel, check_fixed_point
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import (
     ByType,
@@ -15,7 +15,6 @@ from opsapi.quant.rules import (
     Precision,
     Rule,
     SingleRounding,
-    ViaFloat,
 )
 from opsapi.quant.tensors import Infos, TensorInfo
 
@@ -68,76 +67,79 @@ def _gives_probabilities(x: TensorInfo, y: TensorInfo) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GemmlowpSoftmax(Rule):
+class GemmlowpSoftmax(Kernel):
     """Softmax of 8-bit codes, by an exponential and a reciprocal in fixed point.
 
-    It needs an output that spans 0 to 1; other tensors follow `ViaFloat`.
+    It needs an output that spans 0 to 1.
     """
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        fits = _is_byte(inputs[0]) and _gives_probabilities(inputs[0], outputs[0])
-        return self if fits else ViaFloat()
+    families = ("softmax",)
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        return _is_byte(inputs[0]) and _gives_probabilities(inputs[0], outputs[0])
 
 
 @dataclass(frozen=True, kw_only=True)
-class GemmlowpLogSoftmax(Rule):
+class GemmlowpLogSoftmax(Kernel):
     """Log-softmax of 8-bit codes, by an exponential and a logarithm in fixed point.
 
-    It needs an output that spans -16 to 0; other tensors follow `ViaFloat`.
+    It needs an output that spans -16 to 0.
     """
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+    families = ("log_softmax",)
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
         (x,), (y,) = inputs, outputs
-        fits = _is_byte(x) and _is_coded_as(y, log_probabilities(x))
-        return self if fits else ViaFloat()
+        return _is_byte(x) and _is_coded_as(y, log_probabilities(x))
 
 
 @dataclass(frozen=True, kw_only=True)
-class InterpolatedSoftmax(Rule):
+class InterpolatedSoftmax(Kernel):
     """Softmax of int16 codes, through two tables of 513 points built in ``precision``.
 
     ``rescale`` brings the input to the first table's scale. It needs an output of scale
-    2**-15; other tensors follow `ViaFloat`.
+    2**-15.
     """
+
+    families = ("softmax",)
 
     precision: Precision = "float64"
     rescale: FixedPoint = DoubleRounding()  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
         checks.choice("precision", self.precision, ("float32", "float64"))
-        if not isinstance(self.rescale, FixedPoint):
-            raise ArgumentTypeError(
-                "rescale needs a fixed-point rule, such as quant.SingleRounding(), not "
-                f"{self.rescale!r}"
-            )
+        check_fixed_point("rescale", self.rescale)
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
         (x,), (y,) = inputs, outputs
-        fits = x.dtype == INT16 and x.axis is None and _gives_probabilities(x, y)
-        return self if fits else ViaFloat()
+        return x.dtype == INT16 and x.axis is None and _gives_probabilities(x, y)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FloatTableSoftmax(Rule):
+class FloatTableSoftmax(Kernel):
     """Softmax or log-softmax of 8-bit codes, by 256 floats that are added in order.
 
-    Tensors of other types, or with a scale per axis, follow `ViaFloat`.
+    Tensors of other types, or with a scale per axis, follow ``otherwise``.
     """
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        return self if _is_byte(inputs[0]) and outputs[0].axis is None else ViaFloat()
+    families = ("softmax", "log_softmax")
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
+        return _is_byte(inputs[0]) and outputs[0].axis is None
 
 
 @dataclass(frozen=True, kw_only=True)
-class InverseSqrt(Rule):
+class InverseSqrt(Kernel):
     """L2 normalization of 8-bit codes, by an inverse square root in fixed point.
 
-    It needs an output that spans -1 to 1; other tensors follow `ViaFloat`.
+    It needs an output that spans -1 to 1.
     """
 
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+    families = ("l2_norm",)
+
+    def takes(self, inputs: Infos, outputs: Infos) -> bool:
         (x,), (y,) = inputs, outputs
-        return self if _is_byte(x) and _is_coded_as(y, unit_vectors(x)) else ViaFloat()
+        return _is_byte(x) and _is_coded_as(y, unit_vectors(x))
 
     def honours(self, eps: float, x: TensorInfo) -> bool:
         """It ignores ``eps``: tell whether that is LiteRT's own, or changes nothing."""
