@@ -332,3 +332,11 @@ def test_ptx_rounds_every_step(dtype):
     rounded = {name for name, mode in kinds if mode == ".rn"}
     assert rounded - {"rcp"} == {"add", "sub", "mul", "div", "sqrt"}
     assert not {name for name, mode in kinds if mode != ".rn"} & {*rounded, "fma"}
+
+
+@pytest.mark.parametrize("rows", [4 * 21_824, 16 * 21_824, 2**14, 2**21])
+def test_partial_sums_of_partial_sums(compiler, rows):
+    """Each round of partial sums needs loop variables of its own."""
+    x = RNG.integers(-99, 99, (rows, 3), "int8")
+    total = jit(lambda x: namespace(x).sum(x, axis=0, dtype="int32"), backend=compiler)
+    assert_same_bits(total(x), x.sum(0, "int32"))

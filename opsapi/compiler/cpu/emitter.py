@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from opsapi.compiler.cpu import transposing, x86
-from opsapi.compiler.cpu.regions import regions
+from opsapi.compiler.cpu.regions import Region, regions
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
@@ -18,13 +19,14 @@ from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
 _LEAST_PREFETCHED = 768 << 10
 _READ_AHEAD, _WRITE_AHEAD = 4096, 2048
 
+_Reader: TypeAlias = Callable[[Index, int], Value]
+"""Reads so many elements of one buffer, from an offset."""
+
 
 class CpuEmitter(Emitter):
     def __init__(self, unit: VectorUnit, processor: str) -> None:
         super().__init__(Builder("i64"))
         self._unit, self._processor = unit, processor or "generic"
-        self._regions: dict[Access, tuple[Value, Index]] = {}
-        self._columns: dict[Access, Value] = {}
         self._streams: set[Buffer] = set()
         self._prefetched: set[tuple[Buffer, Index]] = set()
 
@@ -69,30 +71,43 @@ class CpuEmitter(Emitter):
             self.b, whole, self.b.resize(picks, "i8", signed=False), self._unit
         )
 
-    def foresee(self, accesses: Sequence[Access]) -> None:
-        """Let loads that have padding among their lanes read it, and mask it later.
+    def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
+        """Transpose blocks, and let loads read the padding among their lanes.
 
         That is unsafe only at the two ends of a buffer. So neighbouring loads share
         one test, and where it fails they read from a copy that has room around it.
         """
-        for access in accesses:
-            self._regions.pop(access, None)
-            self._columns.pop(access, None)
+        readers = {a: self._reader(a) for a in accesses if not a.guards}
+        padded: dict[Access, _Reader] = {}
         for region in regions(accesses):
-            pointer = self._readable(region.buffer, region.start, region.length)
-            self._regions |= dict.fromkeys(region.accesses, (pointer, region.start))
-        for block in transposing.blocks(list(filter(self._is_plain, accesses))):
-            scalar, pattern = lane_pattern(block[0].offset)
-            rows = [
-                self._window(block[0], scalar + k, len(block)) for k in pattern.tolist()
-            ]
-            self._columns |= zip(
-                block, transposing.transposed(self.b, rows), strict=True
-            )
+            padded |= dict.fromkeys(region.accesses, self._padded_reader(region))
+        readers |= padded
+        values: dict[Access, Value] = {}
+        for block in transposing.blocks(list(readers)):
+            (scalar, pattern), read = lane_pattern(block[0].offset), readers[block[0]]
+            rows = [read(scalar + k, len(block)) for k in pattern.tolist()]
+            values |= zip(block, transposing.transposed(self.b, rows), strict=True)
+        rest = (access for access in padded if access not in values)
+        return values | {a: self._vector(a.offset, padded[a]) for a in rest}
 
-    def _is_plain(self, access: Access) -> bool:
-        """Tell whether every lane's element, and any between them, may be read."""
-        return not access.guards or access in self._regions
+    def _reader(self, access: Access) -> _Reader:
+        def read(start: Index, width: int) -> Value:
+            self._prefetch(access.buffer, start, width, write=False)
+            address = self.address(access.buffer, start, access.guards)
+            return self.read(access.buffer, address, width)
+
+        return read
+
+    def _padded_reader(self, region: Region) -> _Reader:
+        buffer, stored = region.buffer, stored_element(region.buffer.dtype)
+        base = self._readable(buffer, region.start, region.length)
+
+        def read(start: Index, width: int) -> Value:
+            self._prefetch(buffer, start, width, write=False)
+            address = self.b.pointer(base, stored, (start - region.start).offset)
+            return self.read(buffer, address, width)
+
+        return read
 
     def _readable(self, buffer: Buffer, start: Index, length: int) -> Value:
         b, stored = self.b, stored_element(buffer.dtype)
@@ -114,64 +129,52 @@ class CpuEmitter(Emitter):
             )
 
         b.unless(inside, copy)
-        return b.select(inside, self.address(buffer, start), spare)._replace(
-            depth=b.depth
-        )
+        pointer = b.select(inside, self.address(buffer, start), spare)
+        return pointer._replace(depth=b.depth)  # No load may move ahead of the copy.
 
     def load(self, access: Access) -> Value:
-        """Read a few contiguous windows, and shuffle them into the lanes."""
-        if access in self._columns:
-            return self._columns[access]
-        scalar, pattern = lane_pattern(access.offset)
-        cover = None if pattern is None else windows(pattern)
-        if pattern is not None and not cover and self._is_plain(access):
-            return self.b.assemble(
-                [self._window(access, scalar + k, 1) for k in pattern.tolist()]
-            )
-        at_once = access in self._regions or not access.varies_by_lane
-        if not (cover and at_once) or cover[0] > access.buffer.size:
+        _, pattern = lane_pattern(access.offset)
+        if (
+            pattern is None
+            or access.varies_by_lane
+            or np.ptp(pattern) >= access.buffer.size
+        ):
             return self.gather(access)
+        return self._vector(access.offset, self._reader(access))
+
+    def _vector(self, offset: Index, read: _Reader) -> Value:
+        """Read a few contiguous windows and shuffle them, or else each lane."""
+        scalar, pattern = lane_pattern(offset)
+        if not (cover := windows(pattern)):
+            return self.b.assemble([read(scalar + k, 1) for k in pattern.tolist()])
         (width, starts), lanes = cover, np.arange(len(pattern))
         result = None
         for start in starts:
             inside = (start <= pattern) & (pattern < start + width)
-            window = self._window(access, scalar + start, width)
-            part = self.b.shuffle(
-                window, np.where(inside, pattern - start, -1).tolist()
-            )
+            places = np.where(inside, pattern - start, -1).tolist()
+            part = self.b.shuffle(read(scalar + start, width), places)
             picks = np.where(inside, lanes, lanes + len(lanes)).tolist()
             result = part if result is None else self.b.shuffle(part, picks, result)
         assert result is not None
         return result
 
     def store(self, target: Access, value: Value) -> None:
-        if value.lanes > 1:
-            scalar, pattern = lane_pattern(target.offset)
-            self._prefetch(target.buffer, scalar + int(pattern[0]), write=True)
+        scalar, pattern = lane_pattern(target.offset)
+        self._prefetch(
+            target.buffer, scalar + int(pattern[0]), len(pattern), write=True
+        )
         super().store(target, value)
 
-    def _prefetch(self, buffer: Buffer, start: Index, *, write: bool) -> None:
+    def _prefetch(
+        self, buffer: Buffer, start: Index, width: int, *, write: bool
+    ) -> None:
         """Ask for a line of a stream well before it is needed."""
-        size = buffer.dtype.itemsize
-        ahead = (
-            _WRITE_AHEAD if write else _READ_AHEAD
-        ) + start.offset * size // 64 * 64
-        line = Index(start.terms, ahead // size)
-        if buffer in self._streams and (buffer, line) not in self._prefetched:
+        size, ahead = buffer.dtype.itemsize, _WRITE_AHEAD if write else _READ_AHEAD
+        line = Index(start.terms, (ahead + start.offset * size // 64 * 64) // size)
+        streaming = buffer in self._streams and 4 * width * size >= self._unit.bytes
+        if streaming and (buffer, line) not in self._prefetched:
             self._prefetched.add((buffer, line))
             self.b.prefetch(self.address(buffer, line), write=write)
-
-    def _window(self, access: Access, start: Index, width: int) -> Value:
-        buffer = access.buffer
-        if width * buffer.dtype.itemsize >= self._unit.bytes // 4:
-            self._prefetch(buffer, start, write=False)
-        if access not in self._regions:
-            return self.read(buffer, self.address(buffer, start, access.guards), width)
-        pointer, first = self._regions[access]
-        pointer = self.b.pointer(
-            pointer, stored_element(buffer.dtype), (start - first).offset
-        )
-        return self.read(buffer, pointer, width)
 
 
 def _streams(kernel: Kernel) -> set[Buffer]:

@@ -90,10 +90,9 @@ class CudaEmitter(Emitter):
     def alignment(self, buffer: Buffer, offset: Index) -> int:
         return math.gcd(offset.divisor * buffer.dtype.itemsize, VECTOR_BYTES)
 
-    def foresee(self, accesses: Sequence[Access]) -> None:
+    def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
         """Start every load before anything waits for one."""
-        for access in accesses:
-            self.load(access)
+        return {access: self.load(access) for access in accesses}
 
     def read(
         self, buffer: Buffer, pointer: Value, lanes: int = 1, align: int = 0

@@ -121,11 +121,15 @@ class Emitter:
         for loops, sums in sharing.items():
             starts = [self._identity(e) for e in sums]
             known |= zip(sums, self._accumulate(sums, loops, starts), strict=True)
-        self.foresee([e.detail for e in order if e.op == "load" and not e.args])
+        loads = [e for e in order if e.op == "load" and not e.args]
+        early = self.load_together([e.detail for e in loads])
+        known |= {
+            e: self._loaded(e, early[e.detail]) for e in loads if e.detail in early
+        }
         for e in order:
             if e.op == "usually":
                 known[e] = self._usually(e, known)
-            elif e.op != "reduce":
+            elif e not in known:
                 known[e] = self._value(e, [known[arg] for arg in e.args])
         return [known[root] for root in roots]
 
@@ -137,8 +141,9 @@ class Emitter:
             holds, lambda: self._values([exact], dict(known))[0], known[guess]
         )
 
-    def foresee(self, accesses: Sequence[Access]) -> None:
-        """Take note of the loads that come next."""
+    def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
+        """Make those of a tile's loads that gain from being made at once."""
+        return {}
 
     def _identity(self, e: Expr) -> Value:
         start = arithmetic.literal(graph.identity(e.detail[0], e.dtype), e.dtype)

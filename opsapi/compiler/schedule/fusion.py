@@ -93,13 +93,9 @@ def fuse(
         group, members = Group(stages[last].axes, (stages[last],)), {last}
         for number in reversed(range(0 if stages[last].scatters else last)):
             buffer = stages[number].target.buffer
-            private = buffer.space == "scratch" and readers[buffer] <= members
-            if (
-                private
-                and buffer not in public
-                and readers[buffer]
-                and len(writers[buffer]) == 1
-            ):
+            private = buffer.space == "scratch" and buffer not in public
+            only_ours = readers[buffer] and readers[buffer] <= members
+            if private and only_ours and len(writers[buffer]) == 1:
                 larger = _joined(stages[number], group)
                 if larger and len(members) < _MOST_STAGES and pays(larger):
                     group, members = larger, members | {number}
@@ -114,9 +110,8 @@ def _joined(producer: Stage, group: Group) -> Group | None:
     reads = [a for stage in group.stages for a in stage.loads if a.buffer is buffer]
     work = max(stage.work for stage in group.stages)
     # A few values that all of a large stage reads would only spoil its loops.
-    if any(read.stride for read in reads) or work > max(
-        16 * producer.work, _SMALL_WORK
-    ):
+    slight = work > max(16 * producer.work, _SMALL_WORK)
+    if slight or any(read.stride for read in reads):
         return None
     matches: dict[Var, Var] = {}
     for axis in producer.axes:

@@ -112,7 +112,8 @@ def _factor(
 ) -> tuple[Stage, Stage]:
     (op, loops), (term,) = e.detail, e.args
     terms, left_over = divmod(axis.extent, blocks * rows)
-    block, row, step = Var("block", blocks), Var("row", rows), Var(axis.name, terms)
+    block, row = Var(f"{axis}b", blocks), Var(f"{axis}w", rows)
+    step = Var(axis.name, terms)
 
     def summed(index: Index, var: Var) -> Expr:
         axes = [var if loop == axis else loop for loop in loops]
@@ -127,11 +128,7 @@ def _factor(
     total = reduction(op, [block, row], Expr("load", e.dtype, detail=parts))
     if left_over:
         rest = Var(axis.name, left_over)
-        total = Expr(
-            op, e.dtype, (total, summed(rest.index + (axis.extent - left_over), rest))
-        )
-    return partial, Stage(
-        stage.axes,
-        stage.target,
-        stage.value.rewritten(lambda x: total if x is e else x),
-    )
+        last = summed(rest.index + (axis.extent - left_over), rest)
+        total = Expr(op, e.dtype, (total, last))
+    value = stage.value.rewritten(lambda x: total if x is e else x)
+    return partial, Stage(stage.axes, stage.target, value)
