@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -28,6 +28,7 @@ from opsapi.arrays import (
     quietly,
 )
 from opsapi.arrays.rounding import TIES
+from opsapi.errors import ArgumentTypeError
 from opsapi.quant import rescaling
 from opsapi.quant.coding import Coding
 from opsapi.quant.rescaling import Multiplier
@@ -53,9 +54,24 @@ Map: TypeAlias = Callable[[Array], Array]
 class Rule:
     """The base of all rules. They are frozen data."""
 
+    def __post_init__(self) -> None:
+        allowed = {"Rule": Rule, "Rule | None": Rule | None, "FixedPoint": FixedPoint}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, allowed.get(str(field.type), object)):
+                raise ArgumentTypeError(
+                    f"{type(self).__name__} needs a {field.type} for {field.name}, "
+                    f"such as quant.SingleRounding(), not {value!r}"
+                )
+
     def on(self, inputs: Infos, outputs: Infos) -> Rule:
         """Return the rule for these tensors. One that chooses does so here."""
         return self
+
+    def undelegated(self) -> Rule:
+        """Return the rule for a layer whose geometry XNNPACK declines."""
+        inner = {k: v for k, v in vars(self).items() if isinstance(v, Rule)}
+        return replace(self, **{k: rule.undelegated() for k, rule in inner.items()})
 
     def __str__(self) -> str:
         """Spell it as a user would write it, without the defaults."""
@@ -141,6 +157,10 @@ class FloatMultiplier(_ByRatio):
     """Multiply by the ratio as a float of that precision, and round."""
 
     ties: Ties = "away"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("ties", self.ties, TIES)
 
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         ratio, real = (

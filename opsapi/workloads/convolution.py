@@ -163,11 +163,11 @@ class TransposeConvolution2d(_Windowed):
         forward = adjoint_windows(
             x, weights, self.stride, self.padding, self.output_size, self.layout, order
         )
-        # Here XNNPACK declines the layer, so it is a family of its own.
         gapped = self.padding == "same" and any(
             s.size < s.stride for s in forward.slides
         )
-        family = "gapped_" * gapped + "transpose_convolution"
-        return self._product(
-            family, ops.transpose_conv2d, x, weights, order.index("O"), forward.source
+        axis, shape = order.index("O"), forward.source
+        product = self._product(
+            "transpose_convolution", ops.transpose_conv2d, x, weights, axis, shape
         )
+        return replace(product, delegable=not gapped)

@@ -96,6 +96,8 @@ class _Recurrent:
             return self._on_reals(inputs, outputs, arithmetic)
         tensors = self._settings.tensors(x, hidden, cell, weights)
         rule = arithmetic.rule(self.family, inputs, outputs)
+        if not isinstance(self, QuantizedLstm):  # `BasicLstm` assumes its scales.
+            quant.expect(rule, quant.GemmlowpLstm, quant.TableLstm, quant.ViaFloat)
         return _running(integer_cell(tensors, rule), weights, self.time_axis)
 
     def _on_reals(

@@ -59,6 +59,8 @@ class Product:
     """The axis of the weights that has the same channels."""
     samples: Samples
     activation: str = "none"
+    delegable: bool = True
+    """Whether XNNPACK takes this geometry."""
 
     def infer(
         self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None
@@ -109,13 +111,18 @@ class Product:
         return quant.clamped(function, output, FUSED_BOUNDS[self.activation], rule)
 
     def _rule(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Rule:
-        """Ask the profile where runtimes have a rule: for short codes, and hybrids."""
+        """Ask the profile where something is rounded to codes: the output, or ``x``."""
         (x, weights, *_), (output,) = inputs, outputs
-        if output.quantized and output.dtype.itemsize <= 2:
-            return arithmetic.rule(self.family, inputs, outputs)
+
+        def ask(family: str) -> Rule:
+            rule = arithmetic.rules[family]
+            return (rule if self.delegable else rule.undelegated()).on(inputs, outputs)
+
+        if output.quantized:
+            return ask(self.family)
         hybrid = x.dtype == FLOAT32 and weights.dtype == np.int8
         if hybrid and weights.zero_point == 0 and 0 not in x.shape:
-            rule = arithmetic.rule(f"dynamic_{self.family}", inputs, outputs)
+            rule = ask(f"dynamic_{self.family}")
             return quant.expect(rule, quant.ViaFloat, quant.DynamicRange)
         return quant.ViaFloat()
 

@@ -38,7 +38,7 @@ REFERENCES = ("litert", "tflm")
 def delegated_transposed(rng):
     while True:
         descriptor, x, weights, axis = cases.transposed(rng)
-        if "gapped" not in descriptor.product(x, weights).family:
+        if descriptor.product(x, weights).delegable:
             return descriptor, x, weights, axis
 
 

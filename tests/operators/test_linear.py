@@ -327,6 +327,43 @@ def test_a_rule_can_be_changed_or_refused():
         layer.workload(arithmetic=derive(fully_connected=quant.DynamicRange()))
     with pytest.raises(OpsapiError, match="scaling must be one of"):
         quant.DynamicRange(scaling="last")
+    with pytest.raises(OpsapiError, match="ties must be one of"):
+        quant.FloatMultiplier(ties="nearest")
+    with pytest.raises(OpsapiError, match="ByBias needs a Rule for otherwise"):
+        quant.ByBias(otherwise=quant.SingleRounding)
+
+
+GAPPED = workloads.TransposeConvolution2d(stride=2, padding="same", layout="NHWC")
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+@pytest.mark.parametrize(
+    ("descriptor", "family"),
+    [(PLAIN, "convolution"), (GAPPED, "transpose_convolution")],
+)
+def test_a_derived_rule_holds_for_its_whole_family(profile, dtype, descriptor, family):
+    x = np.int8([1, -2, 2, -6]).reshape(4, 1, 1, 1)
+    weights = Constant(np.ones((1, 1, 1, 1), "int8"), scale=1)
+    side = descriptor.stride[0]
+    single = {family: quant.SingleRounding()}
+    derived = Arithmetic.named(profile).derive(layer="one", **single)
+
+    def quarters(bias, name):
+        work = Workload(
+            descriptor,
+            [TensorInfo(x.shape, "int8", scale=1), weights, Constant(bias)],
+            [TensorInfo((4, side, side, 1), dtype, scale=4)],
+            arithmetic=derived,
+            name=name,
+            backend="numpy",
+        )
+        return work.execute(x)[0][:, 0, 0, 0].tolist()
+
+    assert quarters(np.int32([0]), "one") == [0, 0, 1, -1]
+    assert quarters(np.float32([0]), "other") == [0, -1, 1, -2]
+    with pytest.raises(DescriptorError, match=r"cannot follow .* with the bias"):
+        quarters(np.float32([0]), "one")
 
 
 def test_int4_constants_are_widened():

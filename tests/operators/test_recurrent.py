@@ -304,6 +304,8 @@ def test_a_step_can_follow_the_rule_of_a_sequence():
     )
     with pytest.raises(DescriptorError, match="cannot follow the rule"):
         step.workload(arithmetic=derived.derive(lstm=quant.DoubleRounding()))
+    with pytest.raises(DescriptorError, match="cannot follow the rule BasicLstm"):
+        step.workload(arithmetic=derived.derive(lstm=quant.BasicLstm()))
 
 
 def zeros(shape, dtype="float32", scale=None, zero_point=0):

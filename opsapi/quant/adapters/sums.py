@@ -21,18 +21,16 @@ from opsapi.arrays import (
     astype,
     clamp,
     is_float,
-    is_integer,
     limits,
     namespace,
 )
+from opsapi.errors import ArgumentError
 from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
+from opsapi.quant.profiles.linear import counts_in
 from opsapi.quant.rules import Map, Rescale, Rule, ViaFloat
 from opsapi.quant.tensors import Infos, TensorInfo
 
 __all__ = ["accumulating"]
-
-# Files hold the product of two scales as a float32, which converters round variously.
-_SCALE_TOLERANCE = 2.0**-20
 
 
 def accumulating(
@@ -53,8 +51,8 @@ def accumulating(
     leaves each per-axis input's quantized axis.
 
     With a ``bias_axis``, the last input is a vector to add along that axis. Integers
-    with no scale, or with the product of the other scales, join the exact sum. No
-    runtime's rule covers another bias: it is added to the real result, in float64.
+    with no scale, or with the product of the other scales, join the exact sum. Only
+    `ViaFloat` takes another bias: it is added to the real result, in float64.
     """
     (output,), factors = outputs, inputs if bias_axis is None else inputs[:-1]
     check_scale(inputs[0], output)
@@ -69,11 +67,15 @@ def accumulating(
     finish: Operator = rescale.encoder(scales, output.coding(), divisor)
     if bias_axis is not None:
         unit = reduce(np.multiply, (np.float64(scale) for scale in scales)) / divisor
-        if _counts_in(inputs[-1], unit):
+        if counts_in(inputs[-1], unit):
             finish = _exact_bias(finish, inputs[-1], bias_axis, unit, largest, output)
+        elif isinstance(rule, ViaFloat):
+            finish = _real_bias(inputs[-1], bias_axis, unit, rule.ties, output)
         else:
-            ties = rule.ties if isinstance(rule, ViaFloat) else "away"
-            finish = _real_bias(inputs[-1], bias_axis, unit, ties, output)
+            raise ArgumentError(
+                f"cannot follow the rule {rule} with the bias {inputs[-1]}; give one "
+                "of integers, in steps of the input's scale times the weights'"
+            )
 
     def run(*arrays: Array) -> tuple[Array]:
         steps = (source.steps(x) for source, x in zip(sources, arrays, strict=False))
@@ -133,13 +135,6 @@ def _exact_bias(
         return encode(astype(sums, wide) + along_axis(steps, output, axis))
 
     return add
-
-
-def _counts_in(bias: TensorInfo, unit: Any) -> bool:
-    if not bias.quantized:
-        return is_integer(bias.dtype)
-    ratio = np.ravel(bias.scale or ()) / np.ravel(unit)
-    return bool(np.all(np.abs(ratio - 1) <= _SCALE_TOLERANCE))
 
 
 def _largest_step(x: TensorInfo) -> int:

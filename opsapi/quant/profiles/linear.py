@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from opsapi.arrays import INT16, INT32, checks, is_float
+from opsapi.arrays import INT16, INT32, checks, is_float, is_integer
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import (
     ByType,
@@ -16,11 +16,40 @@ from opsapi.quant.rules import (
     FloatMultiplier,
     Rule,
     SingleRounding,
+    ViaFloat,
     WideRounding,
 )
-from opsapi.quant.tensors import Infos
+from opsapi.quant.tensors import Infos, TensorInfo
 
-__all__ = ["ByBias", "ByWeights", "Delegated", "DynamicRange"]
+__all__ = ["ByBias", "ByWeights", "Delegated", "DynamicRange", "IntegerKernel"]
+
+# Files hold the product of two scales as a float32, which converters round variously.
+_SCALE_TOLERANCE = 2.0**-20
+
+
+def counts_in(bias: TensorInfo, unit: Any) -> bool:
+    """Tell whether a bias is integers in steps of ``unit``, that of the exact sum."""
+    if not bias.quantized:
+        return is_integer(bias.dtype)
+    ratio = np.ravel(bias.scale or ()) / np.ravel(unit)
+    return bool(np.all(np.abs(ratio - 1) <= _SCALE_TOLERANCE))
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerKernel(Rule):
+    """Follows ``rule`` where runtimes have a kernel, and else is `ViaFloat`.
+
+    That takes an output of 8 or 16 bits, and a bias in the steps of the sum.
+    """
+
+    rule: Rule
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        x, weights, *biases = inputs
+        unit = np.float64(x.coding().scale) * np.float64(weights.coding().scale)
+        if outputs[0].dtype.itemsize <= 2 and all(counts_in(b, unit) for b in biases):
+            return self.rule.on(inputs, outputs)
+        return ViaFloat()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +110,9 @@ class Delegated(Rule):
         taken = taken and output.dtype == x.dtype and output.axis is None
         return (self.rule if taken else self.otherwise).on(inputs, outputs)
 
+    def undelegated(self) -> Rule:
+        return self.otherwise.undelegated()
+
 
 @dataclass(frozen=True, kw_only=True)
 class DynamicRange(Rule):
@@ -126,9 +158,11 @@ def _litert(rule: Rule, delegated: Rule, *, int4: bool = False) -> dict[str, Rul
     return {"litert": rule, "xnnpack": xnnpack}
 
 
-_GAPPED = 'TransposeConvolution2d with "same" padding and a stride beyond its kernel'
+def _static(name: str, covers: str, rules: dict[str, Rule]) -> None:
+    family(name, covers, {key: IntegerKernel(rule=rule) for key, rule in rules.items()})
 
-family(
+
+_static(
     "convolution",
     "Convolution2d",
     {
@@ -137,23 +171,18 @@ family(
         "cmsis-nn-single": _cmsis_convolution(_SINGLE),
     },
 )
-family(
+_static(
     "depthwise_convolution",
     "DepthwiseConvolution2d",
     _litert(_PLAIN, _FLOAT32) | _cmsis_single(),
 )
-family(
+_static(
     "transpose_convolution",
     "TransposeConvolution2d",
     _litert(_BIASED, _FLOAT32) | _cmsis_single(_AS_THE_BIAS),
 )
-family(
-    "gapped_transpose_convolution",
-    _GAPPED,
-    {"litert": _BIASED, **_cmsis_single(_AS_THE_BIAS)},
-)
-family("convolution_3d", "Convolution3d", {})
-family(
+_static("convolution_3d", "Convolution3d", {})
+_static(
     "fully_connected",
     "FullyConnected",
     {
@@ -162,7 +191,7 @@ family(
         **_cmsis_single(_MICRO_INT16, _DENSE),
     },
 )
-family("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
+_static("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
 
 
 def _dynamic(name: str, covers: str, rules: dict[str, Rule]) -> None:
@@ -193,7 +222,6 @@ _dynamic("depthwise_convolution", "DepthwiseConvolution2d", {"litert": _ASYMMETR
 _dynamic(
     "transpose_convolution", "TransposeConvolution2d", _litert(_ASYMMETRIC, _FUSED)
 )
-_dynamic("gapped_transpose_convolution", _GAPPED, {"litert": _ASYMMETRIC})
 _dynamic("convolution_3d", "Convolution3d", {})
 _dynamic(
     "fully_connected", "FullyConnected", _litert(DynamicRange(), _FUSED, int4=True)
