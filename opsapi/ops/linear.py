@@ -53,6 +53,7 @@ def fully_connected_shape(
     x: Shape, weights: Shape, keep_num_dims: bool, weight_layout: str
 ) -> Shape:
     units, depth = weight_sizes(weights, weight_layout, "OI")
+    checks.flag("keep_num_dims", keep_num_dims)
     if x[-1:] == (depth,):
         return (*x[:-1], units) if keep_num_dims else (math.prod(x[:-1]), units)
     if keep_num_dims or not depth or math.prod(x) % depth:
@@ -91,6 +92,8 @@ def batch_matmul(
 
 
 def matmul_shape(x: Shape, y: Shape, transpose_x: bool, transpose_y: bool) -> Shape:
+    checks.flag("transpose_x", transpose_x)
+    checks.flag("transpose_y", transpose_y)
     if min(len(x), len(y)) < 2:
         raise ArgumentError(f"needs rank 2 or more but got shapes {x} and {y}")
     rows, depth = x[:-3:-1] if transpose_x else x[-2:]

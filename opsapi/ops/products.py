@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from opsapi.arrays import (
-    INT32,
-    INT64,
     Array,
     DType,
     Shape,
@@ -19,11 +17,11 @@ from opsapi.arrays import (
     is_integer,
     library,
     namespace,
-    widest_float,
     working_type,
 )
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import along, reals
+from opsapi.ops.reduction import widest_integer
 
 
 def result_type(x: Array, weights: Array, bias: Array | None, dtype: Any) -> DType:
@@ -34,8 +32,7 @@ def result_type(x: Array, weights: Array, bias: Array | None, dtype: Any) -> DTy
     if not exact:
         reals(*operands)
     if dtype is None:
-        widest = INT64 if widest_float(x).itemsize == 8 else INT32
-        return widest if exact else dtype_of(x)
+        return widest_integer(x) if exact else dtype_of(x)
     dtype = as_dtype(dtype)
     if dtype.kind not in ("i" if exact else "fV"):
         kind = "a signed integer" if exact else "a float"

@@ -40,7 +40,8 @@ OPERATIONS = ("sum", "mean", "max", "min", "prod")
 Extreme: TypeAlias = Literal["min", "max"]
 EXTREMES = ("min", "max")
 
-_FAN_IN = 4
+# Parts that divide an axis need no padding, and so compile sooner.
+_PARTS, _PADDED_PARTS = range(8, 1, -1), 4
 
 
 @operator
@@ -60,13 +61,14 @@ def reduce(
     results are 0, NaN, the type's least value, its greatest, and 1. NaN propagates.
 
     Floats accumulate in float64, so long sums do not drift, and come back in their
-    own type. Sums and products of integers are of type ``dtype``, by default int64;
-    their mean is refused. If ``ordered``, values combine in one fixed order, which
-    is slower, and gives the same bits in every library.
+    own type. Sums and products of integers are of type ``dtype``, by default int64
+    (uint64 stays itself); their mean is refused. If ``ordered``, values combine in one
+    fixed order, which is slower, and gives the same bits in every library.
     """
     xp = namespace(x)
     checks.choice("operation", operation, OPERATIONS)
-    over = checks.axes(axes, x.ndim)
+    over, ordered = checks.axes(axes, x.ndim), checks.flag("ordered", ordered)
+    shape = reduced_shape(tuple(x.shape), over, checks.flag("keep_dims", keep_dims))
     if operation in EXTREMES:
         result = _extreme(x, operation, over)
     elif operation == "mean" or is_float(dtype_of(x)):
@@ -77,12 +79,13 @@ def reduce(
             result = divide(result, filled((), count, like=result))
         result = astype(astype(result, dtype_of(real)), dtype_of(x))
     else:
-        widest = INT64 if widest_float(x).itemsize == 8 else INT32
-        wide = widest if dtype is None else as_dtype(dtype)
-        result = _accumulate(x, operation, over, wide, ordered)
+        usual = dtype_of(x) if dtype_of(x) == "uint64" else widest_integer(x)
+        wide = usual if dtype is None else as_dtype(dtype)
+        numbers = astype(x, wide) if dtype_of(x) == BOOL else x
+        result = _accumulate(numbers, operation, over, wide, ordered)
     if dtype is not None:
         result = astype(result, as_dtype(dtype))
-    return xp.reshape(result, reduced_shape(tuple(x.shape), over, keep_dims))
+    return xp.reshape(result, shape)
 
 
 @operator
@@ -104,8 +107,13 @@ def arg_min_max(
     index = index_type("dtype", dtype)
     searched = searched_axis(Spec(tuple(x.shape), dtype_of(x)), axis, index)
     find = getattr(namespace(x), f"arg{operation}")
-    values = astype(x, working_type(dtype_of(x)))
-    return astype(find(values, axis=searched, keepdims=keep_dims), index)
+    keep_dims = checks.flag("keep_dims", keep_dims)
+    return astype(find(_comparable(x), axis=searched, keepdims=keep_dims), index)
+
+
+def widest_integer(x: Array) -> DType:
+    """Return the type of the widest signed integers that the library of ``x`` has."""
+    return INT64 if widest_float(x).itemsize == 8 else INT32
 
 
 def index_type(name: str, given: Any) -> DType:
@@ -138,8 +146,17 @@ def _extreme(x: Array, operation: str, axes: tuple[int, ...]) -> Array:
         return filled(reduced_shape(x.shape, axes, True), identity, like=x)
     if not axes:
         return x
-    real = astype(x, working_type(dtype_of(x)))
-    return astype(extreme(real, operation=operation, axes=axes), dtype_of(x))
+    return astype(extreme(_comparable(x), operation=operation, axes=axes), dtype_of(x))
+
+
+def _comparable(x: Array) -> Array:
+    """Widen the types that some libraries store but cannot order."""
+    dtype = dtype_of(x)
+    if dtype in (BOOL, "uint16"):
+        return astype(x, INT32)
+    if dtype == "uint32" and widest_integer(x) == INT64:
+        return astype(x, INT64)
+    return astype(x, working_type(dtype))
 
 
 def _accumulate(
@@ -161,7 +178,7 @@ def _in_fixed_order(x: Array, operation: str, axis: int) -> Array:
     xp = namespace(x)
     combine, identity = (xp.multiply, 1) if operation == "prod" else (xp.add, 0)
     while x.shape[axis] > 1:
-        count = min(x.shape[axis], _FAN_IN)
+        count = next((k for k in _PARTS if not x.shape[axis] % k), _PADDED_PARTS)
         widths = [(0, 0)] * x.ndim
         widths[axis] = (0, -x.shape[axis] % count)
         x = pad(x, widths=widths, fill=identity)

@@ -112,7 +112,7 @@ class Sliding:
         padding = checked_padding(padding, count)
         parameters = zip(
             spatial_axes(shape, count, layout),
-            per_axis("the window's size", size, count),
+            per_axis("the window's lengths", size, count),
             per_axis("stride", stride, count),
             per_axis("dilation", dilation, count),
             [padding] * count if isinstance(padding, str) else padding,

@@ -11,7 +11,7 @@ from benchmarks.layer import described, random_tensor
 from benchmarks.operators.spatial import pooling, reducing, resizing, searching
 from benchmarks.tflite_model import Tensor
 from opsapi import Arithmetic, TensorInfo, Workload, ops, quant
-from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, OpsapiError
 from opsapi.testing import from_numpy, to_numpy
 from opsapi.workloads import ArgMinMax, Pooling2d, Pooling3d, Resize
 
@@ -399,3 +399,32 @@ def test_a_running_product_comes_back_from_past_int32(backend):
     x = Tensor(np.int16([[2**14] * 4 + [1] * 5, [-(2**14)] * 8 + [0]]), 2.0**-5)
     layer = reducing(x, {"scale": 1.0}, operation="prod", axes=(1,))
     assert result(layer, backend, "litert").tolist() == [2**11, 0]
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_wide_unsigned_integers_are_ordered(xp, dtype):
+    most = np.iinfo(dtype).max
+    x = xp.asarray(np.array([1, most, 0], dtype))
+    assert int(ops.reduce(x, operation="max")) == most
+    assert int(ops.arg_min_max(x, operation="max", axis=0)) == 1
+
+
+def test_reductions_of_bool_and_uint64(xp):
+    x = xp.asarray(np.array([True, False, True]))
+    found = [int(ops.reduce(x, operation=name)) for name in ("sum", "max", "min")]
+    assert found == [2, 1, 0]
+    assert ops.reduce(np.uint64([2**63, 1]), operation="sum") == 2**63 + 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.reduce(x, operation="sum", keep_dims="no"),
+        lambda x: ops.arg_min_max(x, operation="max", axis=0, keep_dims="no"),
+        lambda x: ops.fully_connected(x, x, keep_num_dims="no"),
+        lambda x: ops.batch_matmul(x, x, transpose_y="no"),
+    ],
+)
+def test_a_flag_that_is_no_bool_is_refused(call):
+    with pytest.raises(OpsapiError, match="'no'"):
+        call(np.ones((2, 2), "float32"))

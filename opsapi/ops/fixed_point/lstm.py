@@ -34,6 +34,7 @@ from opsapi.quant import (
     TensorInfo,
     rounding_shift,
 )
+from opsapi.quant.adapters.sums import accumulator
 from opsapi.quant.coding import Coding
 from opsapi.quant.rules import Map
 
@@ -77,7 +78,7 @@ class _Product:
         self._x, self._matrix = x.coding(), matrix.coding()
         self.scales = [np.ravel(self._matrix.scale), self._x.scale]
         largest = matrix.shape[1] << 8 * (x.dtype.itemsize + matrix.dtype.itemsize)
-        self._wide = INT32 if largest <= limits(INT32)[1] else INT64
+        self._wide = accumulator(largest)
 
     def __call__(self, x: Array, matrix: Array, bias: Array | None = None) -> Array:
         sums = rows_times(self._x.steps(x), self._matrix.steps(matrix), self._wide)

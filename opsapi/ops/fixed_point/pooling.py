@@ -7,10 +7,7 @@ import numpy as np
 from opsapi.arrays import (
     FLOAT32,
     FLOAT64,
-    INT32,
-    INT64,
     Array,
-    DType,
     Resident,
     astype,
     quietly,
@@ -19,6 +16,7 @@ from opsapi.arrays import (
 )
 from opsapi.ops.pooling import Windows
 from opsapi.quant import Function, Infos, ViaFloat, check_scale
+from opsapi.quant.adapters.sums import accumulator
 
 
 def scaled_mean(
@@ -29,12 +27,12 @@ def scaled_mean(
     check_scale(x, output)
     source, target = x.coding(), output.coding()
     scale, term = Resident(source.scale), 256 ** (x.dtype.itemsize * (1 + squared))
-    wide = _holding(windows.cells * term)
+    wide = accumulator(windows.cells * term)
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
         if squared:
-            steps = astype(source.steps(codes), _holding(term))
+            steps = astype(source.steps(codes), accumulator(term))
             sums = astype(windows.sum(steps * steps, wide), FLOAT32)
             real = sqrt(windows.divided(sums)) * scale.beside(codes)
         else:
@@ -50,7 +48,7 @@ def average_of_codes(inputs: Infos, *, windows: Windows) -> Function:
     (x,) = inputs
     largest = windows.cells * 256**x.dtype.itemsize
     # A quotient that is no tie is 1 / (2 * cells) from one, and this keeps them apart.
-    wide, real = _holding(largest), FLOAT32 if largest <= 2**23 else FLOAT64
+    wide, real = accumulator(largest), FLOAT32 if largest <= 2**23 else FLOAT64
     outside = windows.divisors - windows.inside
     padding = Resident((outside * x.coding().zero_point).astype(wide))
     none = Resident(np.int32(0))
@@ -63,7 +61,3 @@ def average_of_codes(inputs: Infos, *, windows: Windows) -> Function:
         return (to_integer(mean, none.beside(codes), dtype=x.dtype, ties="away"),)
 
     return run
-
-
-def _holding(largest: int) -> DType:
-    return INT32 if largest < 2**31 else INT64

@@ -35,6 +35,7 @@ from opsapi.quant import (
     check_scale,
     wide_rounding,
 )
+from opsapi.quant.adapters.sums import accumulator
 
 
 @quietly
@@ -67,7 +68,7 @@ def folded_sum(
     else:
         before, after = -zero * ratio * count, target.zero_point
     slope, offset, last = map(Resident, (ratio, before, np.asarray(after, INT32)))
-    wide = INT32 if terms * 256**x.dtype.itemsize < 2**31 else INT64
+    wide = accumulator(terms * 256**x.dtype.itemsize)
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
