@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import sys
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from enum import Enum
 from functools import partial, update_wrapper
-from types import MethodType
-from typing import Any, NamedTuple
+from types import MappingProxyType, NoneType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,10 +26,13 @@ from opsapi.arrays import (
     place_of,
 )
 from opsapi.backends import Backend, Runner, get_backend
-from opsapi.errors import ArgumentTypeError, BackendError
+from opsapi.errors import ArgumentTypeError, BackendError, TraceError
 
 _ARRAY = object()
 """Marks the position of an array in a structure."""
+
+_PLAIN = (NoneType, int, float, str, bytes, Enum, np.dtype, type)
+"""What a function may return besides arrays. Other objects could hide traced ones."""
 
 
 class _Compiled(NamedTuple):
@@ -64,7 +71,17 @@ class Jitted:
         return _rebuilt(compiled.results, iter(results))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """Pickle by name, if this took its function's place. Code is not copied."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return Jitted, (self._function, self._backend, self._threads)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """List the kernels that a call with these arguments runs."""
@@ -81,7 +98,7 @@ class Jitted:
             def flat(*inputs: Array) -> tuple[Array, ...]:
                 args, kwargs = _rebuilt(arguments, iter(inputs))
                 outputs: list[Array] = []
-                results.append(_skeleton(self._function(*args, **kwargs), outputs))
+                results.append(_skeleton(self._traced(args, kwargs), outputs))
                 return tuple(outputs)
 
             runner = self._backend_on(gpu).prepare(flat, specs, {})
@@ -90,6 +107,17 @@ class Jitted:
             self._compiled[key] = _Compiled(runner, results[0])
         return self._compiled[key]
 
+    def _traced(self, args: Any, kwargs: Any) -> Any:
+        try:
+            return _mapped(_checked_result, self._function(*args, **kwargs))
+        except TypeError as error:
+            if type(error) is not TypeError:
+                raise
+            raise TraceError(
+                f"{error}. Under jit, arrays take only the array API's functions and "
+                "arguments, from opsapi.arrays.namespace(x), and not NumPy's"
+            ) from error
+
     def _backend_on(self, gpu: int | None) -> Backend:
         backend = self._backend or get_backend("cpu" if gpu is None else "cuda")
         if reason := backend.unavailable():
@@ -97,6 +125,13 @@ class Jitted:
         if backend.library == "cupy" and backend.device is None:
             backend = replace(backend, device=gpu)
         return replace(backend, threads=self._threads or backend.threads)
+
+
+class _Method(partial[Any]):
+    """A `Jitted` with its first argument bound."""
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        return cast(Jitted, self.func).explain(*self.args, *args, **kwargs)
 
 
 def jit(
@@ -108,10 +143,10 @@ def jit(
 ) -> Any:
     """Compile an array API function, once per set of shapes and types.
 
-    Arrays may be nested in tuples, lists and dicts, in the arguments and in the
-    result. Any other argument must be hashable, and each value of it compiles anew.
-    Arrays that the function closes over are constants, copied when it is traced:
-    pass what changes as an argument.
+    Arrays may be nested in tuples, lists, dicts and dataclasses, in the arguments
+    and in the result. Any other argument must be hashable, and each value of it
+    compiles anew. What the function closes over, or reads from any other object, is
+    constant, and copied when it is traced: pass what changes as an argument.
 
     Arrays on a GPU run on ``"cuda"`` and all others on ``"cpu"``, unless ``backend``
     names one of the two. Results come back beside the first array.
@@ -126,14 +161,42 @@ def jit(
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply a function to the leaves of nested tuples, lists and dicts."""
-    if type(value) is dict:
-        return {key: _mapped(function, item) for key, item in value.items()}
+    """Apply a function to the leaves of nested tuples, lists, dicts and dataclasses."""
     if type(value) in (tuple, list):
         return type(value)(_mapped(function, item) for item in value)
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(_mapped(function, item) for item in value)
+    if type(value) in (dict, OrderedDict, defaultdict):
+        mapping = copy.copy(value)
+        for key, item in value.items():
+            mapping[key] = _mapped(function, item)
+        return mapping
+    if _is_record(value):
+        record = copy.copy(value)
+        for name, item in _fields(value).items():
+            object.__setattr__(record, name, _mapped(function, item))
+        return record
     return function(value)
+
+
+def _is_record(value: Any) -> bool:
+    """Tell a dataclass that is compared by its fields, and not by its identity."""
+    equal: object = type(value).__eq__
+    return is_dataclass(type(value)) and equal is not object.__eq__
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    names = (field.name for field in fields(record))
+    return {name: getattr(record, name) for name in names if hasattr(record, name)}
+
+
+def _checked_result(leaf: Any) -> Any:
+    if not (isinstance(leaf, _PLAIN) or is_array(leaf)):
+        raise TraceError(
+            f"a compiled function cannot return a {type(leaf).__name__}; return "
+            "arrays, numbers or strings, in tuples, lists, dicts or dataclasses"
+        )
+    return leaf
 
 
 def _skeleton(value: Any, arrays: list[Array]) -> Any:
@@ -156,10 +219,14 @@ def _rebuilt(skeleton: Any, arrays: Iterator[Array]) -> Any:
 
 def _fingerprint(value: Any) -> Hashable:
     """Tell apart what tracing would: 1, 1.0 and True, or 0.0 and -0.0."""
-    if type(value) is dict:
-        return dict, tuple(map(_fingerprint, value.items()))
     if isinstance(value, tuple | list):
         return type(value), tuple(map(_fingerprint, value))
+    if isinstance(value, dict | MappingProxyType):
+        return type(value), tuple(map(_fingerprint, value.items()))
+    if _is_record(value):
+        return _fingerprint((type(value), _fields(value)))
+    if isinstance(value, slice):  # It is hashable only from Python 3.12.
+        return slice, _fingerprint((value.start, value.stop, value.step))
     if not isinstance(value, Hashable):
         raise ArgumentTypeError(
             f"jit needs arrays or hashable values but got a {type(value).__name__}"

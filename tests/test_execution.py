@@ -1,5 +1,6 @@
 """The execution interface: arguments, results, working memory and futures."""
 
+import copy
 import pickle
 import tracemalloc
 
@@ -25,9 +26,9 @@ def prelu(shape=SHAPE, **options):
 
 
 def unaligned(x):
-    copy = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
+    shifted = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
+    shifted[...] = x
+    return shifted
 
 
 class Subclass(np.ndarray):
@@ -192,6 +193,7 @@ def test_wrong_inputs(backend, inputs, error, message):
         (np.zeros(SHAPE), "float64"),
         (np.zeros((50, 6), "f4"), "shape"),
         (np.broadcast_to(X, SHAPE), "read-only"),
+        (np.lib.stride_tricks.as_strided(X.copy(), SHAPE, (0, 4)), "is broadcast"),
         ([X, X], "takes 1 out"),
         ((), "takes 1 out"),
         ("out", "str"),
@@ -241,6 +243,26 @@ def test_execute_async(backend, xp):
     memory = work.working_memory()
     assert work.execute_async(memory=memory).result(60)[0] is memory.outputs[0]
     assert isinstance(work.execute_async(X.T).exception(60), opsapi.ArgumentError)
+
+
+def test_a_workload_can_be_pickled_and_copied(backend):
+    work = prelu(name="first", arithmetic="tflm")
+    with opsapi.use_backend("numpy"):
+        twins = pickle.loads(pickle.dumps(work)), copy.deepcopy(work)
+    for twin in twins:
+        assert (twin.name, twin.backend) == ("first", backend)
+        assert twin.arithmetic == work.arithmetic and twin.id != work.id
+        assert_same_bits(twin.execute(X)[0], EXPECTED)
+
+
+def test_a_workload_refuses_traced_arrays():
+    with pytest.raises(opsapi.ArgumentTypeError, match=r"use opsapi\.ops"):
+        opsapi.jit(prelu().execute)(X)
+
+
+def test_supports_takes_every_argument_of_a_workload():
+    inputs = [TensorInfo(SHAPE, "float32"), Constant(ALPHA)]
+    assert opsapi.supports(workloads.Prelu(), inputs, name="first", threads=1)
 
 
 def test_a_derived_profile_changes_one_rule(backend):

@@ -1,12 +1,16 @@
 """What users see of jit: its arguments, its results and its errors."""
 
-from collections import namedtuple
+import copy
+import operator
+import pickle
+from collections import OrderedDict, namedtuple
+from dataclasses import dataclass
 
 import array_api_compat
 import numpy as np
 import oracles
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, python
 
 import opsapi
 from opsapi import TraceError, jit, ops
@@ -87,6 +91,59 @@ def test_methods_and_nested_calls():
             return self.double(x) + 1
 
     assert_same_bits(Layer().apply(X), X + X + 1)
+    assert Layer().apply.explain(X).startswith("1 kernel")
+
+
+def test_dataclasses_hold_arrays_and_settings():
+    @dataclass
+    class State:
+        x: object
+        gain: float
+
+    step = jit(lambda s, rows: OrderedDict(next=State(s.x[rows] * s.gain, s.gain)))
+    state = State(X, 2.0)
+    assert_same_bits(step(state, slice(2))["next"].x, X[:2] * 2)
+    state.x, state.gain = -X, 3.0
+    assert_same_bits(step(state, slice(3))["next"].x, -X[:3] * 3)
+
+
+def test_a_copy_of_a_compiled_function_runs():
+    negative = jit(operator.neg)
+    negative(X)
+    for twin in pickle.loads(pickle.dumps(negative)), copy.deepcopy(negative):
+        assert_same_bits(twin(X), -X)
+    code = """
+import opsapi, pickle
+@opsapi.jit
+def double(x): return x + x
+print(pickle.loads(pickle.dumps(double)) is double)
+"""
+    assert python(code).strip() == "True"
+
+
+BYTES = np.uint8([0, 1, 200, 255])
+SIGNED, UNSIGNED = np.int64([2**62 + 1, -1, 5]), np.uint64([2**62, 2**64 - 1, 5])
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda xp, x: [x / 256, -1 / (x | 1), xp.copysign(x, -1)], [BYTES]),
+        (lambda xp, x: [xp.clip(x, 0.5, 200.5), xp.nextafter(x, 0)], [BYTES]),
+        (lambda xp, x: [x > -1, 256 <= x, x == 2**70, x < 255.5], [BYTES]),  # noqa: SIM300
+        (lambda xp, x, y: [x == y, x < y, y <= x, y != x], [SIGNED, UNSIGNED]),
+        (lambda xp, x: [xp.asarray([2**63 + 1, 1], dtype=x.dtype)], [UNSIGNED]),
+        (
+            lambda xp, x: [f(x, dtype=xp.bool) for f in (xp.sum, xp.cumulative_sum)],
+            [np.ones(256, bool)],
+        ),
+        (lambda xp, x: [x[..., ALPHA > 0], x[None, X[:, 0] > 0]], [X]),
+    ],
+)
+def test_mixed_types_follow_numpy(function, arguments):
+    results = jit(lambda *xs: function(namespace(*xs), *xs))(*arguments)
+    for actual, expected in zip(results, function(np, *arguments), strict=True):
+        assert_same_bits(actual, np.asarray(expected))
 
 
 def test_assignment_follows_numpy(compiler):
@@ -128,6 +185,13 @@ def test_a_long_chain_needs_no_recursion():
     [
         (lambda x: x if x[0, 0] > 0 else -x, TraceError, "where.. in place of if"),
         (lambda x: np.asarray(x), TraceError, "not known while compiling"),
+        (lambda x: np.array_equal(x, x), TraceError, "not known while compiling"),
+        (lambda x: np.exp(x), TraceError, "opsapi.arrays.namespace"),
+        (lambda x: namespace(x).negative(x, x), TraceError, "takes 1 array"),
+        (lambda x: (row for row in x), TraceError, "cannot return a generator"),
+        (lambda x: namespace(x).asarray([300], dtype="uint8"), ValueError, "not fit"),
+        (lambda x: x[ALPHA[:3] < 0], IndexError, "mask of shape"),
+        (lambda x: x.__setitem__(x[:1] > 0, 0), IndexError, "mask of shape"),
         (lambda x: x[x > 0], TraceError, "depends on the data"),
         (lambda x: x.sum(), TraceError, "no attribute 'sum'"),
         (lambda x: namespace(x).unique_values(x), TraceError, "cannot be compiled"),

@@ -171,3 +171,19 @@ def test_quantization_passes_through_where_values_do():
     assert work.outputs == (
         TensorInfo((2, 3), "uint8", scale=[1, 2, 3], zero_point=9, axis=1),
     )
+
+
+@pytest.mark.parametrize("shape", [(1,) * 65, (2**31, 2**30)])
+def test_shapes_that_no_array_has(shape):
+    with pytest.raises(opsapi.ArgumentError, match="the limits are"):
+        f32(*shape)
+
+
+def test_a_mask_is_never_dropped():
+    with pytest.raises(opsapi.ArgumentTypeError, match="mask"):
+        Constant(np.ma.array([1.0, 2.0], mask=[False, True]))
+
+
+def test_four_bits_saturate():
+    info = TensorInfo((3,), "int8", scale=1, bits=4)
+    assert info.quantize([100.0, 3.0, -100.0]).tolist() == [7, 3, -8]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
@@ -77,10 +78,11 @@ def axes(values: Any, rank: int) -> tuple[int, ...]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    if any(len(found) > 1 for found in sizes):
         raise ArgumentError(
             f"shapes {' and '.join(map(str, shapes))} do not broadcast: aligned at "
             "the last axis, sizes must be equal or 1"
-        ) from None
+        )
+    return tuple(int(size) for (size,) in reversed(sizes))

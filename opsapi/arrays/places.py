@@ -68,6 +68,18 @@ def zeros(spec: Spec, place: Place, /) -> Array:
         return module(place.library).zeros(spec.shape, dtype=dtype, **on)
 
 
+def unwritable(x: Array, /) -> str | None:
+    """Say why `assign` cannot fill an array, if it cannot."""
+    name = library(x)
+    if name == "jax" or (name == "numpy" and not x.flags.writeable):
+        return "is read-only"
+    if name == "torch" and x.requires_grad:
+        return "requires a gradient; detach it"
+    strides = x.stride() if name == "torch" else getattr(x, "strides", ())
+    repeats = any(n > 1 and not step for n, step in zip(x.shape, strides, strict=False))
+    return "is broadcast; copy it" if repeats and 0 not in x.shape else None
+
+
 def assign(target: Array, values: Array, /) -> None:
     """Overwrite an array with values from anywhere."""
     place = place_of(target)

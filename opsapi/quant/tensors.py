@@ -19,6 +19,7 @@ from opsapi.arrays import (
     as_dtype,
     astype,
     checks,
+    clamp,
     dtype_of,
     is_array,
     is_float,
@@ -31,6 +32,8 @@ from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 from opsapi.quant.coding import Coding
 
 __all__ = ["Constant", "Infos", "TensorInfo"]
+
+_MOST_AXES = 64
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -67,13 +70,18 @@ class TensorInfo:
         try:
             shape, dtype = checks.integers("shape", shape, least=0), as_dtype(dtype)
             self._set(shape=shape, dtype=dtype, name=name, bits=bits)
+            if len(shape) > _MOST_AXES or self.spec.nbytes >= 2**63:
+                raise ArgumentError(
+                    f"no array has shape {shape}: the limits are {_MOST_AXES} axes "
+                    "and 2**63 bytes"
+                )
             if bits is not None and (bits != 4 or dtype != np.int8):
                 raise ArgumentError(
                     f"bits may be 4, for int8, but got {bits} for {dtype}"
                 )
             if scale is not None:
                 self._set_quantization(scale, zero_point, axis)
-            elif axis is not None or np.any(zero_point):
+            elif axis is not None or np.any(_on_host(zero_point)):
                 raise ArgumentError("a zero_point or an axis needs a scale as well")
             else:
                 self._set(scale=None, zero_point=0, axis=None)
@@ -138,7 +146,8 @@ class TensorInfo:
                 f"{self} quantizes real values but got {dtype_of(x)}; convert to float"
             )
         wide = self.dtype.itemsize == 8
-        return self.coding().encode(x if wide else astype(x, FLOAT32))
+        codes = self.coding().encode(x if wide else astype(x, FLOAT32))
+        return clamp(codes, -8, 7) if self.bits else codes
 
     def dequantize(self, codes: Array, /) -> Array:
         """Decode stored values to float32."""
@@ -150,7 +159,7 @@ class TensorInfo:
         return self.coding().decode(codes)
 
     def _operand(self, x: Any) -> Array:
-        x = x if is_array(x) else np.asarray(x)
+        x = x if is_array(x) else _on_host(x)
         if self.axis is not None:
             back = self.axis - len(self.shape)
             if x.ndim < -back or x.shape[back] != self.shape[back]:
@@ -207,6 +216,8 @@ class Constant:
 
 
 def _on_host(values: Any) -> Array:
+    if isinstance(values, np.ma.MaskedArray):
+        raise ArgumentTypeError("the mask of a MaskedArray would be lost; fill it")
     try:
         return move(values, HOST) if is_array(values) else np.asarray(values)
     except ValueError as error:

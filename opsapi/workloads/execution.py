@@ -15,6 +15,7 @@ import numpy as np
 
 from opsapi.arrays import (
     HOST,
+    TRACED,
     Array,
     Place,
     Spec,
@@ -28,7 +29,7 @@ from opsapi.arrays import (
     place_of,
     streams,
 )
-from opsapi.arrays.places import zeros
+from opsapi.arrays.places import unwritable, zeros
 from opsapi.backends import Choice, Function
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, ArgumentTypeError
@@ -211,9 +212,8 @@ class Executable:
         targets = tuple(out) if isinstance(out, list | tuple) else (out,)
         self._check("out", targets, self.outputs)
         for position, y in enumerate(targets):
-            name = library(y)
-            if name == "jax" or (name == "numpy" and not y.flags.writeable):
-                raise ArgumentError(f"{self.name}: out {position} is read-only")
+            if reason := unwritable(y):
+                raise ArgumentError(f"{self.name}: out {position} {reason}")
             if any(overlaps(y, other) for other in targets[:position]):
                 raise ArgumentError(f"{self.name}: the out arrays overlap each other")
         return targets
@@ -223,6 +223,8 @@ def _mismatch(x: Any, info: TensorInfo) -> tuple[type[Exception], str] | None:
     """Return the error to raise and what was found, if ``x`` is not as described."""
     if not is_array(x) or isinstance(x, np.ma.MaskedArray):
         return ArgumentTypeError, type(x).__name__
+    if library(x) == TRACED:
+        return ArgumentTypeError, "a traced array; under jit, use opsapi.ops"
     try:
         dtype = dtype_of(x)
     except ArgumentTypeError:

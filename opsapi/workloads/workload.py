@@ -68,6 +68,7 @@ class Workload(Executable):
             )
         self.descriptor = descriptor
         profile = Arithmetic.named(arithmetic)
+        backend = chosen_backends(backend) or None
         name = type(descriptor).__name__ if name is None else str(name)
         with blaming(descriptor):
             operands = _in_order(descriptor, inputs)
@@ -87,6 +88,15 @@ class Workload(Executable):
             arithmetic=profile,
             threads=threads,
         )
+        options = {"backend": backend, "arithmetic": profile, "threads": threads}
+        self._recipe = (descriptor, operands, self.outputs), {**options, "name": name}
+
+    def __getstate__(self) -> Any:
+        """A copy is constructed anew, since compiled code belongs to its process."""
+        return self._recipe
+
+    def __setstate__(self, recipe: Any) -> None:
+        Workload.__init__(self, *recipe[0], **recipe[1])
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -112,7 +122,7 @@ def supports(
     outputs: Infos | None = None,
     *,
     backend: Choice | None = None,
-    arithmetic: Arithmetic | str = "armnn",
+    **options: Any,
 ) -> Support:
     """Tell whether `Workload` would accept these arguments, and if not, why.
 
@@ -120,7 +130,7 @@ def supports(
     """
     choice = chosen_backends(backend) or "cpu"
     try:
-        Workload(descriptor, inputs, outputs, backend=choice, arithmetic=arithmetic)
+        Workload(descriptor, inputs, outputs, backend=choice, **options)
     except (BackendError, DescriptorError) as error:
         return Support(str(error))
     return Support()
@@ -131,6 +141,7 @@ def _in_order(descriptor: Descriptor, inputs: Any) -> list[Any]:
     signature = inspect.signature(descriptor.infer)
     try:
         named = isinstance(inputs, Mapping)
+        inputs = inputs if named else list(inputs)
         bound = signature.bind(**inputs) if named else signature.bind(*inputs)
     except TypeError as error:
         names = ", ".join(signature.parameters)

@@ -152,6 +152,12 @@ class Tracer:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.known(), dtype)
 
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        # Some, such as array_equal, would swallow the error of __array__.
+        if function not in (np.ndim, np.shape, np.size, np.result_type):
+            self.known()
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
     def __getattr__(self, name: str) -> NoReturn:
         raise NotInTheStandard(
             f"a traced array has no attribute {name!r}; use the array API functions "
@@ -192,14 +198,19 @@ def lift(x: Any, dtype: DType | None = None) -> Node:
     """Return the node of a traced array, or a constant copy of anything else."""
     if isinstance(x, Tracer):
         node = x.node
-    elif is_number(x) and dtype is not None:
-        if is_integer(dtype) and not limits(dtype)[0] <= x <= limits(dtype)[1]:
-            raise ArgumentError(f"{x} does not fit {dtype}; convert the array first")
-        node = graph.constant(np.asarray(x, dtype if dtype != BFLOAT16 else None))
     else:
-        values = np.array(move(x, HOST) if is_array(x) else x)
+        values = np.array(move(x, HOST)) if is_array(x) else _from_python(x, dtype)
         node = graph.constant(values, as_dtype(values.dtype))
     return node if dtype is None else convert(node, dtype)
+
+
+def _from_python(x: Any, dtype: DType | None) -> Any:
+    try:
+        return np.array(x, dtype if dtype != BFLOAT16 else None)
+    except (OverflowError, ValueError) as error:
+        raise ArgumentError(
+            f"{x!r:.60} does not fit {dtype or 'an array'}: {error}"
+        ) from None
 
 
 def result_type(*operands: Any) -> DType:
@@ -214,10 +225,12 @@ def result_type(*operands: Any) -> DType:
     return BFLOAT16 if others.itemsize == 1 else np.result_type(FLOAT32, others)
 
 
-def promoted(*operands: Any) -> list[Node]:
-    """Bring operands to their common type."""
+def promoted(*operands: Any, real: DType | None = None) -> list[Node]:
+    """Bring operands to their common type; given ``real``, integers join that too."""
     operands = tuple(x if is_number(x) else Tracer(lift(x)) for x in operands)
     dtype = result_type(*operands)
+    if real is not None and not is_float(dtype):
+        dtype = np.result_type(dtype, real)
     return [lift(x, dtype) for x in operands]
 
 

@@ -92,7 +92,8 @@ linspace = _computed_now(np.linspace)
 
 def positions(shape: Shape, axis: int) -> Tracer:
     """Return each element's index along ``axis``, in a shape that broadcasts."""
-    own = tuple(n if k == axis % len(shape) else 1 for k, n in enumerate(shape))
+    axis = checks.axis(axis, len(shape))
+    own = tuple(n if k == axis else 1 for k, n in enumerate(shape))
     return Tracer(graph.position(own, graph.axes_of(own)[axis].index))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from opsapi.arrays import (
     BOOL,
     FLOAT16,
+    FLOAT64,
     DType,
     is_float,
     is_integer,
@@ -43,10 +44,8 @@ def elementwise(kinds: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @wraps(function)
         def promoting(*operands: Any) -> Tracer:
-            nodes = promoted(*operands)
+            nodes = promoted(*operands, real=FLOAT16 if kinds == "f" else None)
             dtype = nodes[0].dtype
-            if kinds == "f" and not is_float(dtype):
-                dtype = np.result_type(dtype, FLOAT16)
             if _kind(dtype) not in kinds:
                 raise TraceError(f"{function.__name__} is not defined for {dtype}")
             working = working_type(dtype)
@@ -72,7 +71,11 @@ def cast(x: Any, dtype: Any) -> Tracer:
 
 
 def _direct(name: str, kinds: str, op: str, on_bool: str | None = None) -> Function:
+    count: int = graph.POINTWISE[op].nin  # type: ignore[attr-defined]
+
     def function(*operands: Tracer) -> Tracer:
+        if len(operands) != count:
+            raise TraceError(f"{name} takes {count} array(s) but got {len(operands)}")
         return apply(
             on_bool if on_bool and operands[0].dtype == BOOL else op, *operands
         )
@@ -95,17 +98,31 @@ def _comparison(op: str, *, swap: bool = False) -> Function:
         return apply(op, b, a) if swap else apply(op, a, b)
 
     def function(x1: Any, x2: Any, /) -> Tracer:
-        # NumPy compares an integer array with any Python integer, however large.
-        for number, other in ((x1, x2), (x2, x1)):
-            if is_number(number) and isinstance(other, Tracer):
-                low, high = limits(other.dtype)
-                if is_integer(other.dtype) and (number < low or number > high):
-                    pair = (number, low) if number is x1 else (low, number)
-                    answer = graph.POINTWISE[op](*(pair[::-1] if swap else pair))
-                    return Tracer(graph.full(other.shape, answer, BOOL))
-        return compare(x1, x2)
+        a, b = (x if is_number(x) else Tracer(lift(x)) for x in (x1, x2))
+        if _may_not_fit(a, b):
+            return _compared_exactly(compare, a, b)
+        if _may_not_fit(b, a):
+            return _compared_exactly(lambda b, a: compare(a, b), b, a)
+        return compare(a, b)
 
     return function
+
+
+def _may_not_fit(x: Any, other: Any) -> bool:
+    """Tell whether no common type holds ``x`` and an array of integers."""
+    if is_number(other) or not is_integer(other.dtype):
+        return False
+    low, high = limits(other.dtype)
+    if is_number(x):
+        return x < low or x > high
+    return x.dtype.kind == "i" and other.dtype == np.uint64
+
+
+def _compared_exactly(compare: Function, x: Any, other: Tracer) -> Tracer:
+    """Compare as NumPy does: what is outside a type is so for all of its values."""
+    if is_number(x):
+        return Tracer(graph.broadcast(compare(-1 if x < 0 else 1, 0).node, other.shape))
+    return where(x < 0, compare(-1, 0), compare(cast(x, other.dtype), other))
 
 
 add = _direct("add", "bif", "add", "or")
@@ -139,14 +156,15 @@ def usually(condition: Tracer, x1: Tracer, x2: Tracer) -> Tracer:
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tracer:
+    """The result has the type of ``x``, unless floats bound integers."""
     result = Tracer(lift(x))
     dtype, (low, high) = result.dtype, limits(result.dtype)
     for bound, limit in ((min, maximum), (max, minimum)):
-        if is_number(bound) and is_integer(dtype):
+        if isinstance(bound, int) and is_integer(dtype):
             bound = builtins.min(builtins.max(bound, low), high)
         if bound is not None:
             result = limit(result, bound)
-    return cast(result, dtype)
+    return result if _kind(result.dtype) != _kind(dtype) else cast(result, dtype)
 
 
 def logical_not(x: Any, /) -> Tracer:
@@ -154,8 +172,7 @@ def logical_not(x: Any, /) -> Tracer:
 
 
 def divide(x1: Any, x2: Any, /) -> Tracer:
-    a, b = (Tracer(node) for node in promoted(x1, x2))
-    return _divide(a if is_float(a.dtype) else cast(a, "float64"), b)
+    return _divide(*map(Tracer, promoted(x1, x2, real=FLOAT64)))
 
 
 _divide = _direct("divide", "f", "div")
@@ -176,8 +193,10 @@ def square(x: Tracer) -> Tracer:
     return x * x
 
 
-@elementwise("f")
+@elementwise("if")
 def reciprocal(x: Tracer) -> Tracer:
+    if is_integer(x.dtype):  # NumPy would truncate it, and others would not.
+        raise TraceError(f"reciprocal is not defined for {x.dtype}; write 1 / x")
     return 1 / x
 
 
@@ -211,7 +230,7 @@ def signbit(x: Tracer) -> Tracer:
 
 
 def nextafter(x1: Any, x2: Any, /) -> Tracer:
-    x, goal = (Tracer(node) for node in promoted(x1, x2))
+    x, goal = (Tracer(node) for node in promoted(x1, x2, real=FLOAT16))
     bits = bits_of(x)
     stepped = bitcast(where((x < goal) == (x > 0), bits + 1, bits - 1), x.dtype)
     tiniest = bitcast(cast(1, bits.dtype), x.dtype)

@@ -47,6 +47,7 @@ def getitem(x: Tracer, key: Any) -> Tracer:
 def setitem(x: Tracer, key: Any, value: Any) -> None:
     contents = Tracer(lift(value, x.dtype))
     if is_array(key) and lift(key).dtype == BOOL and contents.size == 1:
+        _check_mask(key, x.shape)
         mask = reshape(key, tuple(key.shape) + (1,) * (x.ndim - key.ndim))
         x.node = where(broadcast_to(mask, x.shape), reshape(contents, ()), x).node
         return
@@ -68,10 +69,12 @@ def _is_picks(item: Any) -> bool:
 def _spelled_out(key: Any, shape: Shape) -> list[Any]:
     """Turn a key into None, integers, slices and traced indices, for every axis."""
     items: list[Any] = []
+    masks: list[tuple[int, Tracer]] = []
     for item in _as_tuple(key):
         if isinstance(item, list | bool) or is_array(item):
             picks = asarray(item)
             if picks.dtype == BOOL:
+                masks.append((len(items), picks))
                 items += _true_positions(picks)
             else:
                 known = picks.node.op == "constant" and not picks.shape
@@ -82,8 +85,18 @@ def _spelled_out(key: Any, shape: Shape) -> list[Any]:
     gaps = [k for k, item in enumerate(items) if item is ...] or [len(items)]
     if used > len(shape) or len(gaps) > 1:
         raise TraceIndexError(f"too many indices for shape {shape}: {key}")
+    for k, mask in masks:
+        before = sum(item is not None and item is not ... for item in items[:k])
+        _check_mask(mask, shape[before + (len(shape) - used) * (gaps[0] < k) :])
     items[gaps[0] : gaps[0] + 1] = [slice(None)] * (len(shape) - used)
     return items
+
+
+def _check_mask(mask: Any, axes: Shape) -> None:
+    if tuple(mask.shape) != axes[: mask.ndim]:
+        raise TraceIndexError(
+            f"a mask of shape {tuple(mask.shape)} cannot index axes of lengths {axes}"
+        )
 
 
 def _true_positions(mask: Tracer) -> list[Tracer]:

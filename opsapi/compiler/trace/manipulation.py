@@ -50,6 +50,8 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Tracer:
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Tracer:
     sources, goals = checks.axes(source, x.ndim), checks.axes(destination, x.ndim)
+    if len(sources) != len(goals):
+        raise ArgumentError(f"cannot move axes {source} to {destination}")
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for goal, axis in sorted(zip(goals, sources, strict=True)):
         order.insert(goal, axis)
@@ -128,6 +130,8 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tracer:
     k = checks.axis(axis or 0, source.ndim)
     counts = np.asarray(repeats)
     if counts.size != 1:
+        if len(checks.integers("repeats", counts, least=0)) != source.shape[k]:
+            raise ArgumentError(f"repeats needs 1 or {source.shape[k]} counts")
         return source[(*(slice(None),) * k, np.arange(source.shape[k]).repeat(counts))]
     count = checks.integer("repeats", counts.item(), least=0)
     shape = (*source.shape[:k], source.shape[k] * count, *source.shape[k + 1 :])

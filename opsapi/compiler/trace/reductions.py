@@ -50,6 +50,11 @@ def _accumulator(dtype: DType, long: bool) -> DType:
     return FLOAT64 if long and working == FLOAT32 else working
 
 
+def _combiner(op: str, dtype: DType) -> str:
+    """Sums and products of truth values are ``any`` and ``all``, which cannot wrap."""
+    return {"add": "max", "mul": "min"}.get(op, op) if dtype == BOOL else op
+
+
 def _finished(
     node: graph.Node, axes: Sequence[int], keepdims: bool, dtype: DType
 ) -> Tracer:
@@ -58,7 +63,7 @@ def _finished(
 
 
 def _reduced(op: str, x: Any, axis: Any, keepdims: bool, dtype: DType) -> Tracer:
-    axes = checks.axes(axis, x.ndim)
+    op, axes = _combiner(op, dtype), checks.axes(axis, x.ndim)
     long = op in ("add", "mul") and _count(x, axis) > _LONG_SUM
     terms = lift(cast(x, dtype), _accumulator(dtype, long))
     return _finished(graph.reduce(op, terms, axes), axes, keepdims, dtype)
@@ -141,6 +146,7 @@ def _first_position_of(extreme: Callable[..., Tracer]) -> Callable[..., Tracer]:
         if axis is None:
             flat = function(reshape(x, -1), axis=0)
             return reshape(flat, (1,) * x.ndim * keepdims, copy=True)
+        axis = checks.axis(axis, x.ndim)
         found = (extreme(x, axis=axis, keepdims=True) == x) | xp.isnan(x)
         length = x.shape[axis]
         places = cast(positions(x.shape, axis), INT32 if length < 2**31 else INT64)
@@ -154,7 +160,7 @@ def _first_position_of(extreme: Callable[..., Tracer]) -> Callable[..., Tracer]:
 argmax, argmin = _first_position_of(max), _first_position_of(min)
 
 
-def _cumulative(op: str) -> Callable[..., Tracer]:
+def _cumulative(name: str) -> Callable[..., Tracer]:
     def function(
         x: Any,
         /,
@@ -166,7 +172,8 @@ def _cumulative(op: str) -> Callable[..., Tracer]:
         if axis is None and x.ndim != 1:
             raise ArgumentError(f"an array of shape {x.shape} needs an axis")
         k, dtype = checks.axis(axis or 0, x.ndim), _total_type(x, dtype)
-        node = lift(cast(x, dtype), working_type(dtype))
+        op = _combiner(name, dtype)
+        node = lift(cast(x, dtype), _accumulator(dtype, long=False))
         if include_initial:
             node = _delayed(node, op, k, 1, node.shape[k] + 1)
         # After the step with delay d, each element holds the 2d that end with it.
@@ -196,7 +203,7 @@ def diff(
     k = checks.axis(axis, x.ndim)
     result = concat([part for part in (prepend, x, append) if part is not None], axis=k)
     lead = (slice(None),) * k
-    for _ in range(n):
+    for _ in range(checks.integer("n", n, least=0)):
         later, earlier = result[(*lead, slice(1, None))], result[(*lead, slice(-1))]
         result = later != earlier if result.dtype == BOOL else later - earlier
     return result
