@@ -160,6 +160,29 @@ def test_assignment_follows_numpy(compiler):
         assert_same_bits(actual, expected)
 
 
+def flat(x):
+    return namespace(x).reshape(x, (-1,))
+
+
+def test_assignment_through_views_and_to_scalars(compiler):
+    def edit(x):
+        xp, y = namespace(x), x * 2
+        line = flat(y)
+        line += 1
+        y.T[0] = 7
+        xp.flip(y, axis=1)[2] = x[:1]
+        total, count, totals = xp.max(y), xp.zeros(()), []
+        same = count
+        for row in y:
+            totals.append(total)
+            total += row[1]
+            count += 1
+        return y, line, xp.stack(totals), same
+
+    for actual, expected in zip(jit(edit, backend=compiler)(X), edit(X), strict=True):
+        assert_same_bits(actual, expected)
+
+
 def test_arguments_are_never_changed():
     def clear(x):
         x[...] = 0
@@ -196,7 +219,8 @@ def test_a_long_chain_needs_no_recursion():
         (lambda x: x.sum(), TraceError, "no attribute 'sum'"),
         (lambda x: namespace(x).unique_values(x), TraceError, "cannot be compiled"),
         (lambda x: x & x, TraceError, "not defined for float32"),
-        (lambda x: x.T.__setitem__(0, 1), TraceError, "copy it first"),
+        (lambda x: flat(x.T).__iadd__(1), TraceError, "copy it first"),
+        (lambda x: [flat(x.T), x.__iadd__(1)], TraceError, "may or may not copy"),
         (lambda x: x + x.T, ValueError, "do not broadcast"),
         (lambda x: x @ x, ValueError, "cannot multiply"),
         (lambda x: namespace(x).reshape(x, (2, -1)), ValueError, "cannot reshape"),

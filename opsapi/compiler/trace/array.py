@@ -39,6 +39,8 @@ class Alias(NamedTuple):
     derive: Callable[[Node], Node]
     write: Callable[[Node, Node], Node] | None = None
     """Gives the base's new contents, from its old ones and the alias's new ones."""
+    in_order: bool = False
+    """Whether it has all of the base's elements, in the same order."""
 
 
 def _method(name: str, *, swap: bool = False) -> Callable[..., Tracer]:
@@ -54,6 +56,8 @@ def _operator(name: str) -> tuple[Callable[..., Tracer], ...]:
 
     def in_place(self: Tracer, other: Any) -> Tracer:
         result = plain(self, other)
+        if self.immutable:
+            return result
         if result.shape != self.shape or is_float(result.dtype) > is_float(self.dtype):
             raise TraceError(f"cannot store the result {result!r} in {self!r}")
         self.node = convert(result.node, self.dtype)
@@ -76,6 +80,8 @@ class Tracer:
             self._node = source
         self.shape: Shape = self.node.shape
         self.dtype: DType = self.node.dtype
+        # NumPy computes scalars at rank 0, and ``+=`` makes a new one of those.
+        self.immutable = not self.shape and self._alias is None
 
     @property
     def node(self) -> Node:
@@ -89,12 +95,17 @@ class Tracer:
             self._node = contents
         elif self._alias.write is None:
             raise TraceError(
-                "cannot assign to a reshaped, transposed or broadcast view; copy it "
-                "first with asarray(x, copy=True)"
+                "cannot assign to a broadcast array, or to a reshaped slice or "
+                "transpose; copy it first with asarray(x, copy=True)"
             )
         else:
             base = self._alias.base
             base.node = self._alias.write(base.node, contents)
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether NumPy is sure to reshape it without a copy."""
+        return not self._alias or (self._alias.in_order and self._alias.base.contiguous)
 
     @property
     def ndim(self) -> int:

@@ -45,7 +45,14 @@ def asarray(
         and _optional(dtype or obj.dtype) == obj.dtype
     ):
         return obj
-    return Tracer(lift(obj, _optional(dtype)))
+    node = lift(obj, _optional(dtype))
+    return Tracer(node) if isinstance(obj, Tracer) else _created(node)
+
+
+def _created(node: graph.Node) -> Tracer:
+    result = Tracer(node)
+    result.immutable = False
+    return result
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tracer:
@@ -55,7 +62,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
 def full(
     shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
 ) -> Tracer:
-    return Tracer(graph.broadcast(lift(fill_value, _optional(dtype)), as_shape(shape)))
+    return _created(
+        graph.broadcast(lift(fill_value, _optional(dtype)), as_shape(shape))
+    )
 
 
 def full_like(

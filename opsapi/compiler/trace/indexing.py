@@ -20,6 +20,7 @@ from opsapi.compiler.trace.manipulation import (
     moveaxis,
     own_indices,
     reshape,
+    squeeze,
 )
 from opsapi.errors import ArgumentError, TraceError, TraceIndexError
 
@@ -55,7 +56,8 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
     if any(map(_is_picks, items)):
         raise TraceError("assignment through an array of indices cannot be compiled")
     part = getitem(x, (*items, ...))
-    part.node = broadcast_to(contents, part.shape).node
+    extra = range(contents.ndim - part.ndim)  # NumPy drops leading axes of length 1.
+    part.node = broadcast_to(squeeze(contents, extra), part.shape).node
 
 
 def _as_tuple(key: Any) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,39 @@ from opsapi.compiler.graph import Node
 from opsapi.compiler.index import Index
 from opsapi.compiler.trace.array import Alias, Tracer, lift, promoted
 from opsapi.compiler.trace.creation import as_shape, asarray
-from opsapi.errors import ArgumentError
-
-
-def _aliased(x: Any, derive: Callable[[Node], Node]) -> Tracer:
-    return Tracer(Alias(asarray(x), derive))
+from opsapi.errors import ArgumentError, TraceError
 
 
 def own_indices(shape: Shape) -> list[Index]:
     return [axis.index for axis in graph.axes_of(shape)]
 
 
-def _viewed(x: Any, shape: Shape, indices: Sequence[Index]) -> Tracer:
-    return _aliased(x, lambda node: graph.view(node, shape, indices))
+def _viewed(
+    x: Any, shape: Shape, indices: Sequence[Index], undo: Callable[[Tracer], Tracer]
+) -> Tracer:
+    def read(node: Node) -> Node:
+        return graph.view(node, shape, indices)
+
+    return Tracer(Alias(asarray(x), read, lambda _, new: undo(Tracer(new)).node))
+
+
+def _reshaped(x: Tracer, shape: Shape) -> Alias:
+    first = x.node
+    moves_axes = [n for n in x.shape if n != 1] != [n for n in shape if n != 1]
+    maybe_copied = moves_axes and not x.contiguous
+
+    def read(node: Node) -> Node:
+        if maybe_copied and node is not first:
+            raise TraceError(
+                "an array changed after a slice or transpose of it was reshaped, which "
+                "may or may not copy; pass copy=True to reshape"
+            )
+        return graph.reshape(node, shape)
+
+    def write(old: Node, new: Node) -> Node:
+        return graph.reshape(new, old.shape)
+
+    return Alias(x, read, None if maybe_copied else write, in_order=True)
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tracer:
@@ -36,7 +57,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tracer:
         sizes = tuple(size // known if n == -1 else n for n in sizes)
     if -1 in sizes or math.prod(sizes) != size:
         raise ArgumentError(f"cannot reshape an array of shape {x.shape} to {shape}")
-    return asarray(_aliased(x, lambda node: graph.reshape(node, sizes)), copy=copy)
+    return asarray(Tracer(_reshaped(asarray(x), sizes)), copy=copy)
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Tracer:
@@ -44,8 +65,8 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Tracer:
     if len(order) != x.ndim:
         raise ArgumentError(f"axes {axes} must list every axis of shape {x.shape}")
     shape = tuple(x.shape[axis] for axis in order)
-    own = own_indices(shape)
-    return _viewed(x, shape, [own[order.index(axis)] for axis in range(x.ndim)])
+    own, back = own_indices(shape), [order.index(axis) for axis in range(x.ndim)]
+    return _viewed(x, shape, [own[k] for k in back], partial(permute_dims, axes=back))
 
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Tracer:
@@ -79,7 +100,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Tracer:
     sizes = as_shape(shape)
     if checks.broadcast(x.shape, sizes) != sizes:
         raise ArgumentError(f"cannot broadcast shape {x.shape} to {sizes}")
-    return _aliased(x, lambda node: graph.broadcast(node, sizes))
+    return Tracer(Alias(asarray(x), lambda node: graph.broadcast(node, sizes)))
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Tracer, ...]:
@@ -102,7 +123,7 @@ def flip(x: Any, /, *, axis: Any = None) -> Tracer:
     indices = own_indices(x.shape)
     for k in checks.axes(axis, x.ndim):
         indices[k] = indices[k] * -1 + (x.shape[k] - 1)
-    return _viewed(x, tuple(x.shape), indices)
+    return _viewed(x, tuple(x.shape), indices, partial(flip, axis=axis))
 
 
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Tracer:
