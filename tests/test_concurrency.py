@@ -59,7 +59,7 @@ def test_the_order_of_a_sum_depends_on_neither_batch_nor_threads(compiler, axes,
 def test_a_forked_child_runs_and_compiles():
     """The parent forks while other threads are inside the same workload."""
     code = """
-import os, signal, threading, numpy as np
+import os, signal, sys, threading, numpy as np
 from opsapi import TensorInfo, Workload, workloads
 x = np.random.default_rng(0).normal(size=(900, 1000)).astype("f4")
 def maximum(axis):
@@ -72,11 +72,12 @@ def keep_busy():
         work.execute(x)
         maximum(1).execute(x)
 stop = threading.Event()
-(busy := threading.Thread(target=keep_busy)).start()
-for _ in range(12):
+sys.setswitchinterval(1e-5)  # So that a fork may come at any line.
+(busy := threading.Thread(target=keep_busy, daemon=True)).start()
+for _ in range(100):
     if not (child := os.fork()):
         signal.alarm(60)
-        results = [work.execute(x)[0] for _ in range(20)]
+        results = [work.execute(x)[0] for _ in range(3)]
         results += [*work.execute_async(x).result()]
         right = all(np.array_equal(y, serial) for y in results)
         right &= np.array_equal(maximum(0).execute(x)[0], x.max(0))

@@ -97,3 +97,17 @@ def test_bad_derivations():
             *tensors,
             arithmetic=armnn.derive(quantize=quant.Rule()),
         )
+
+
+@pytest.mark.parametrize(("ties", "bound"), [("away", 1), ("even", 0)])
+def test_an_activation_bound_rounds_by_the_derived_rule(ties, bound):
+    """The bound, 1, is half a step."""
+    info = TensorInfo((2,), "int8", scale=2)
+    work = Workload(
+        workloads.ElementwiseBinary(operation="add", activation="relu_n1_to_1"),
+        [info, info],
+        [info],
+        arithmetic=Arithmetic.named("armnn").derive(add=quant.ViaFloat(ties=ties)),
+    )
+    x = np.int8([9, -9])
+    assert work.execute(x, x)[0].tolist() == [bound, -bound]

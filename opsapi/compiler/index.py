@@ -8,12 +8,24 @@ cannot reach disappears.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
+
+_T = TypeVar("_T")
+
+
+class _Kept(Generic[_T]):
+    """`cached_property`, without Python 3.11's lock, which a fork leaves held."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: object, _: type) -> _T:
+        value = vars(owner)[self._compute.__name__] = self._compute(owner)
+        return value
 
 
 @dataclass(frozen=True)
@@ -77,13 +89,13 @@ class Index:
         self.terms = {atom: n for atom, n in (terms or {}).items() if n}
         self.offset = offset
 
-    @cached_property
+    @_Kept
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that it may take."""
         ends = [[n * end for end in atom.bounds] for atom, n in self.terms.items()]
         return self.offset + sum(map(min, ends)), self.offset + sum(map(max, ends))
 
-    @cached_property
+    @_Kept
     def variables(self) -> frozenset[Var]:
         return frozenset().union(*map(_variables, self.terms))
 
@@ -215,7 +227,7 @@ class Index:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    @cached_property
+    @_Kept
     def _key(self) -> frozenset[tuple[Atom | None, int]]:
         return frozenset([*self.terms.items(), (None, self.offset)])
 

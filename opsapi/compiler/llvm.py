@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 from llvmlite import binding
 
-# A fork in the middle of a call would leave LLVM's own lock held in the child.
-lock = threading.RLock()
+# llvmlite holds this during every call, those of its finalizers too. A fork in the
+# middle of one would leave it held in the child.
+lock = binding.ffi.lib._lock._lock
 os.register_at_fork(
     before=lock.acquire,
     after_in_parent=lock.release,
-    after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+    after_in_child=lock._at_fork_reinit,
 )
 
 binding.initialize_all_targets()
@@ -25,11 +25,8 @@ VERSION = binding.llvm_version_info
 
 def host() -> tuple[str, str, frozenset[str]]:
     """Return this machine's triple, processor and instruction set extensions."""
-    with lock:
-        features = frozenset(
-            f for f, on in binding.get_host_cpu_features().items() if on
-        )
-        return binding.get_process_triple(), binding.get_host_cpu_name(), features
+    features = frozenset(f for f, on in binding.get_host_cpu_features().items() if on)
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 
 def _machine(triple: str, cpu: str, features: str) -> Any:
@@ -69,5 +66,4 @@ class Library:
             self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
-        with lock:
-            return self._engine.get_global_value_address(symbol)
+        return self._engine.get_global_value_address(symbol)

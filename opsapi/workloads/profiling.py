@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from opsapi.arrays import Array, Place, library, streams
@@ -30,7 +29,7 @@ class Event:
     start: float
     _read: Callable[[], float] = field(repr=False)
 
-    @cached_property
+    @property
     def duration(self) -> float:
         """The wall time; on a GPU, the time on the device, which this waits for."""
         return self._read()

@@ -10,7 +10,7 @@ import numpy as np
 from opsapi.arrays import FLOAT64, Array, Resident, clamp, is_float, is_integer, quietly
 from opsapi.errors import ArgumentError
 from opsapi.quant.profiles.elementwise import WeightedSum
-from opsapi.quant.rules import FloatMultiplier, Rule
+from opsapi.quant.rules import FloatMultiplier, Rule, ViaFloat
 from opsapi.quant.tensors import TensorInfo
 
 __all__ = ["Function", "Operator", "check_scale", "clamped", "expect"]
@@ -68,7 +68,7 @@ def clamped(
 def _limit(real: Array, output: TensorInfo, rule: Rule | None) -> Array:
     coding, even = output.coding(), FloatMultiplier(precision="float32", ties="even")
     if not (output.quantized and (rule == even or isinstance(rule, WeightedSum))):
-        return coding.encode(real)
+        return coding.encode(real, rule.ties if isinstance(rule, ViaFloat) else "away")
     zero_point = coding.zero_point.astype(real.dtype)
     return coding.rounded(
         np.rint(real / coding.scale + zero_point) - zero_point, "even"
