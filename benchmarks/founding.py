@@ -49,7 +49,7 @@ def _times(case: Case, threads: int, doubts: set[str]) -> dict[str, float]:
             if not _agrees(case, ours, as_numpy(call())):
                 doubts.add(f"{name} in {'+'.join(case.layers)} {case.dtype}")
     best: dict[str, float] = {}
-    for label, seconds in interleaved(calls, rest=0.03 * (threads > 1)).items():
+    for label, seconds in interleaved(calls, threaded=threads > 1).items():
         name = label.partition("/")[0]
         best[name] = min(seconds, best.get(name, seconds))
     return best

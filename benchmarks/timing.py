@@ -16,17 +16,25 @@ def _seconds_per_call(call: Call, count: int, wait: Call) -> float:
     return (time.perf_counter() - start) / count
 
 
+def _rest() -> None:
+    """Wait, for up to a second, until the last contender's threads stop spinning."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - start < 0.001:
+            return
+
+
 def interleaved(
     calls: Mapping[str, Call],
     *,
     rounds: int = 7,
-    rest: float = 0,
+    threaded: bool = False,
     wait: Call = lambda: None,
 ) -> dict[str, float]:
     """Return each call's median time, over rounds in which each runs for some 4 ms.
 
-    ``rest`` gives the last contender's threads time to stop spinning, and ``wait``
-    waits for a device.
+    ``wait`` waits for a device.
     """
     counts = {}
     for name, call in calls.items():
@@ -35,7 +43,8 @@ def interleaved(
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(rest)
+            if threaded:
+                _rest()
             _seconds_per_call(call, counts[name] // 2, wait)
             times[name].append(_seconds_per_call(call, counts[name], wait))
     return {name: statistics.median(values) for name, values in times.items()}

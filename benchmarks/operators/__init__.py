@@ -45,7 +45,7 @@ def run(threads: int, only: str) -> None:
     for label, layer in every_layer(only):
         work = layer.workload(arithmetic="litert", threads=threads)
         calls = {"": partial(work.execute, *layer.arguments), **_peers(layer, threads)}
-        times = interleaved(calls, rounds=5, rest=0.03 * (threads > 1))
+        times = interleaved(calls, rounds=5, threaded=threads > 1)
         ours = times.pop("")
         if not times:
             row(label, microseconds(ours), "none has it", "", "")
