@@ -48,7 +48,7 @@ def run(threads: int, only: str) -> None:
         times = interleaved(calls, rounds=5, threaded=threads > 1)
         ours = times.pop("")
         if not times:
-            row(label, microseconds(ours), "none has it", "", "")
+            row(label, microseconds(ours), "none", "", "")
             continue
         peer = min(times, key=times.__getitem__)
         ratios.append(times[peer] / ours)
