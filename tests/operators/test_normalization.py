@@ -45,7 +45,7 @@ def local_response(x, size, alpha, beta, k, region):
 def in_torch(descriptor, x):
     """Compute in float64."""
     torch = pytest.importorskip("torch")
-    functional, it, x = torch.nn.functional, descriptor, torch.asarray(np.float64(x))
+    functional, it, x = torch.nn.functional, descriptor, torch.from_numpy(np.float64(x))
     if isinstance(it, Softmax | LogSoftmax):
         function = torch.softmax if isinstance(it, Softmax) else torch.log_softmax
         return function(x * it.beta, it.axis).numpy()
