@@ -49,34 +49,38 @@ def fuses(group: Group) -> bool:
 
 
 def kernels(group: Group) -> list[Kernel]:
-    stages = [replace(s, value=s.value.rewritten(_in_registers)) for s in group.stages]
-    group = Group(group.shared, tuple(stages))
     if group.stages[0].scatters:
         return [_in_columns(group.stages[0])]
     if len(group.stages) > 1:
-        return [_in_teams(group)]
+        return [_in_teams(Group(group.shared, tuple(map(_widened, group.stages))))]
     stages = reductions.factored(normalized(group.stages[0]), _plan_partial_sums)
     return [
         _in_teams(Group(stage.axes, (stage,)))
         if reductions.runs_along_memory(stage)
         else _in_vectors(stage)
-        for stage in stages
+        for stage in map(_widened, stages)
     ]
 
 
-def _in_registers(e: Expr) -> Expr:
+def _widened(stage: Stage) -> Stage:
     """Reduce narrow integers as int32, or they would be packed again at each step."""
-    if e.op != "reduce" or e.dtype.itemsize >= 4:
-        return e
-    op, term = e.detail[0], Expr("cast", INT32, e.args)
-    return Expr("cast", e.dtype, (reduction(op, e.detail[1], term),))
+
+    def widen(e: Expr) -> Expr:
+        if e.op != "reduce" or e.dtype.itemsize >= 4:
+            return e
+        op, term = e.detail[0], Expr("cast", INT32, e.args)
+        return Expr("cast", e.dtype, (reduction(op, e.detail[1], term),))
+
+    return replace(stage, value=stage.value.rewritten(widen))
 
 
 def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
     """Give each thread or warp some hundred loads, and each warp whole cache lines."""
     if shape.row_bytes == shape.itemsize:
         return 1, (32 << 10) // shape.itemsize
-    rows, terms = 1, 128
+    if shape.partial:
+        return 1, 16  # Few threads are left, and each waits for its loads in turn.
+    rows, terms = 1, 64 if shape.itemsize == 1 else 128
     while shape.extent >= 2 * rows * terms and rows * shape.row_bytes % 128:
         rows *= 2
     return rows, terms
@@ -152,8 +156,8 @@ def _vectors_per_thread(stage: Stage, lanes: int) -> int:
     """Keep enough bytes in flight, as long as there are threads to fill the card."""
     if stage.depth > 1:
         return 1
-    narrow = lanes < _full_lanes(stage.value, stage) or lanes == VECTOR_BYTES
-    wanted = 16 if lanes == 1 else 8 if narrow else 4
+    least = 8 if lanes == VECTOR_BYTES else 4
+    wanted = max(_full_lanes(stage.value, stage) // lanes, least)
     affordable = _MOST_OPERATIONS // (lanes * len(stage.value.parts()))
     return max(min(wanted, affordable, stage.size // lanes // _THREADS_TO_FILL), 1)
 

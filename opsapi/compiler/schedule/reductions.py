@@ -71,13 +71,15 @@ class Shape(NamedTuple):
     extent: int
     row_bytes: int
     itemsize: int
+    partial: bool
+    """Whether the input is an earlier stage's partial results."""
 
 
 Plan = Callable[[Shape], tuple[int, int]]
 """Gives the number of neighbouring rows to sum separately, and the terms per sum."""
 
 
-def factored(stage: Stage, plan: Plan) -> list[Stage]:
+def factored(stage: Stage, plan: Plan, *, again: bool = False) -> list[Stage]:
     """Turn a normalized stage's long reductions into stages of partial results."""
     for e in stage.value.parts("reduce"):
         load = main_load(e)
@@ -87,11 +89,11 @@ def factored(stage: Stage, plan: Plan) -> list[Stage]:
         inner = [a for a in stage.axes if distance(load, a) < distance(load, axis)]
         itemsize = load.buffer.dtype.itemsize
         row_bytes = itemsize * math.prod(a.extent for a in inner)
-        rows, terms = plan(Shape(axis.extent, row_bytes, itemsize))
+        rows, terms = plan(Shape(axis.extent, row_bytes, itemsize, again))
         blocks = _even_count(axis.extent // rows, terms)
         if rows * blocks > 1:
             partial, rest = _factor(stage, e, axis, inner, blocks, rows)
-            return [normalized(partial), *factored(normalized(rest), plan)]
+            return [normalized(partial), *factored(normalized(rest), plan, again=True)]
     return [stage]
 
 
