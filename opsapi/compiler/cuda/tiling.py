@@ -80,7 +80,7 @@ def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
         return 1, (32 << 10) // shape.itemsize
     if shape.partial:
         return 1, 16  # Few threads are left, and each waits for its loads in turn.
-    rows, terms = 1, 64 if shape.itemsize == 1 else 128
+    rows, terms = 1, 64 * min(shape.itemsize, 4)
     while shape.extent >= 2 * rows * terms and rows * shape.row_bytes % 128:
         rows *= 2
     return rows, terms
