@@ -11,6 +11,7 @@ from opsapi.errors import (
     ArgumentTypeError,
     BackendError,
     DescriptorError,
+    FormatError,
     OpsapiError,
     TraceError,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "BackendError",
     "Constant",
     "DescriptorError",
+    "FormatError",
     "OpsapiError",
     "TensorInfo",
     "TraceError",

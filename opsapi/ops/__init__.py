@@ -15,6 +15,7 @@ from opsapi.ops.rearrangement import *
 from opsapi.ops.recurrent import *
 from opsapi.ops.reduction import *
 from opsapi.ops.resizing import *
+from opsapi.ops.selecting import *
 from opsapi.ops.slicing import *
 from opsapi.ops.softmax import *
 from opsapi.ops.transposed_convolution import *

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from opsapi import ops, quant
 from opsapi.arrays import Array, Shape, checks, namespace
+from opsapi.errors import ArgumentError
 from opsapi.ops.rearrangement import checked_pieces, checked_sizes
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
 from opsapi.workloads.choosing import rule_for
@@ -22,6 +23,7 @@ __all__ = [
     "Concat",
     "Reshape",
     "ReverseV2",
+    "Select",
     "Splitter",
     "Stack",
     "Tile",
@@ -183,6 +185,31 @@ class Stack(_Join):
         parts = moved(lambda y: namespace(y).unstack(y, axis=self.axis), *outputs)
         rule = rule_for(arithmetic, "movement", inputs, outputs)
         return quant.joining(self._join, inputs, parts, rule)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Select:
+    """`ops.select` of ``condition``, ``a`` and ``b``, each with its own one scale."""
+
+    def infer(
+        self, condition: TensorInfo, a: TensorInfo, b: TensorInfo
+    ) -> tuple[TensorInfo]:
+        with blaming(self):
+            (shape,) = shapes_from(ops.select, condition, a, b)
+            if a.quantized != b.quantized or (a.axis, b.axis) != (None, None):
+                raise ArgumentError(
+                    f"a and b must both have one scale or none, but got {a} and {b}"
+                )
+        return (_shared((a, b), shape, None),)
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        (_, *choices), (output,) = inputs, outputs
+        rule = rule_for(arithmetic, "movement", choices, outputs)
+        first, second = (
+            quant.requantizer(replace(x, shape=output.shape), output, rule)
+            for x in choices
+        )
+        return lambda condition, a, b: (ops.select(condition, first(a), second(b)),)
 
 
 def _shared(inputs: Infos, shape: Shape, axis: int | None) -> TensorInfo:

@@ -1,0 +1,152 @@
+"""What a file's tensors hold: their types, their quantization and their values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import FLOAT32, Array, DType, Shape, is_integer
+from opsapi.errors import ArgumentError
+from opsapi.formats.tflite import schema
+from opsapi.formats.tflite.container import Entry, Level, Sparsity
+from opsapi.quant import TensorInfo
+
+MOST_DENSE_BYTES = 2**31
+"""The most that a sparse tensor may unfold to."""
+
+
+def obstacle(entry: Entry) -> str | None:
+    """Name the feature, if any, that keeps a tensor from being read."""
+    known = entry.type in schema.DTYPES or entry.type in schema.PACKED
+    if entry.unsupported or known or entry.type == "RESOURCE":
+        return entry.unsupported
+    return f"tensors of type {entry.type}"
+
+
+def dtype_of(entry: Entry) -> DType:
+    if entry.type in schema.PACKED:
+        return schema.PACKED[entry.type][0]
+    if entry.type not in schema.DTYPES:
+        raise ArgumentError(f"{entry} must hold numbers, but has type {entry.type}")
+    return schema.DTYPES[entry.type]
+
+
+def described(entry: Entry, shape: Shape | None = None) -> TensorInfo:
+    """Describe a tensor, perhaps at another shape than the file's, which may be old."""
+    shape, dtype = entry.shape if shape is None else shape, dtype_of(entry)
+    return TensorInfo(
+        shape,
+        dtype,
+        name=entry.name or None,
+        bits=4 if entry.type in ("INT4", "INT2") else None,
+        **_parameters(entry, len(shape)) if is_integer(dtype) else {},
+    )
+
+
+def _parameters(entry: Entry, rank: int) -> dict[str, Any]:
+    if entry.quantization is None:
+        return {}
+    scales, zero_points, axis = entry.quantization
+    if not scales.any() and not (entry.data.size and scales.size > 1):
+        return {}  # Converters write a scale of 0 for "none".
+    if entry.data.size:
+        # The scale of a dead channel can underflow. The least one has the same effect.
+        least = np.finfo(FLOAT32).tiny
+        scales = np.where((scales >= 0) & (scales < least), least, scales)
+    return {
+        "scale": scales,
+        "zero_point": zero_points if zero_points.any() else 0,
+        # Old converters gave a depthwise bias the axis of its weights.
+        "axis": None if scales.size == 1 else 0 if rank == 1 else axis,
+    }
+
+
+def is_constant(entry: Entry) -> bool:
+    return bool(entry.data.size or entry.sparsity)
+
+
+def values(entry: Entry, info: TensorInfo) -> Array:
+    """Return a constant's values: if they are stored plainly, as a view of the file."""
+    if entry.sparsity is None:
+        array = _stored(entry, math.prod(info.shape)).reshape(info.shape)
+    else:
+        array = _densified(entry, entry.sparsity, info)
+    array.flags.writeable = False
+    return array
+
+
+def _stored(entry: Entry, count: int) -> Array:
+    dtype = dtype_of(entry)
+    bits = schema.PACKED[entry.type][1] if entry.type in schema.PACKED else None
+    size = -(-count * (bits or 8 * dtype.itemsize) // 8)
+    if entry.data.size < size:
+        raise ArgumentError(
+            f"{count:,} values of {entry.type} need {size:,} bytes, but its buffer has "
+            f"{entry.data.size:,}"
+        )
+    data = entry.data[:size]
+    if bits:
+        # Move each value to the top of a byte, and shift it down with its sign.
+        shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        return (data[:, None] << shifts).view(dtype).ravel()[:count] >> (8 - bits)
+    if entry.type == "BOOL":
+        return data != 0
+    return np.require(data.view(dtype), requirements="A")
+
+
+def _densified(entry: Entry, sparsity: Sparsity, info: TensorInfo) -> Array:
+    """Unfold a sparse tensor. As in LiteRT, what is left out is code 0."""
+    if info.spec.nbytes > MOST_DENSE_BYTES:
+        raise ArgumentError(f"a sparse tensor may unfold to {MOST_DENSE_BYTES:,} bytes")
+    sizes, steps = _walk(sparsity, info.shape)
+    places = np.zeros(1, np.int64)
+    for level, size, step in zip(sparsity.levels, sizes, steps, strict=True):
+        places = _descended(places, level, size, step)
+    dense = np.zeros(math.prod(info.shape), info.dtype)
+    dense[places] = _stored(entry, places.size)
+    return dense.reshape(info.shape)
+
+
+def _walk(sparsity: Sparsity, shape: Shape) -> tuple[list[int], list[int]]:
+    """Return the length of each level, and its step in the dense tensor.
+
+    Axis k of the tensor counts its blocks, and axis ``rank + j`` runs within the blocks
+    of axis ``block_map[j]``. The levels go through these axes in ``order``.
+    """
+    (order, block_map, levels), rank = sparsity, len(shape)
+    if not (
+        sorted(order) == list(range(rank + len(block_map)))
+        and len(levels) == len(order)
+        and len(set(block_map) & set(range(rank))) == len(block_map)
+    ):
+        raise ArgumentError(f"its sparse dimensions do not fit the shape {shape}")
+    sizes, steps = list(shape), [math.prod(shape[k + 1 :]) for k in range(rank)]
+    for inner, axis in enumerate(block_map, rank):
+        block = levels[order.index(inner)].size
+        if block < 1 or shape[axis] % block:
+            raise ArgumentError(f"sparse blocks of {block} do not tile {shape}")
+        sizes.append(block)
+        steps.append(steps[axis])
+        sizes[axis] //= block
+        steps[axis] *= block
+    return [sizes[k] for k in order], [steps[k] for k in order]
+
+
+def _descended(places: Array, level: Level, size: int, step: int) -> Array:
+    """From where the stored rows of one level start, go to those of the next."""
+    if level.segments is None or level.indices is None:
+        if level.size != size:
+            raise ArgumentError(f"a dense dimension has size {level.size}, not {size}")
+        return (places[:, None] + step * np.arange(size)).ravel()
+    segments, indices = level.segments.astype(np.int64), level.indices.astype(np.int64)
+    counts = np.diff(segments)
+    if not (
+        segments.size == places.size + 1
+        and (segments[0], segments[-1]) == (0, indices.size)
+        and np.all((counts >= 0) & (counts <= size))
+        and np.all((indices >= 0) & (indices < size))
+    ):
+        raise ArgumentError("its sparse indices are out of range or out of order")
+    return np.repeat(places, counts) + step * indices
