@@ -1,9 +1,11 @@
 """The operators, as eager functions: any array library in, the same one out."""
 
 from opsapi.ops.activation import *
+from opsapi.ops.bits import *
 from opsapi.ops.blocks import *
 from opsapi.ops.convolution import *
 from opsapi.ops.detection import *
+from opsapi.ops.dynamic_slicing import *
 from opsapi.ops.elementwise import *
 from opsapi.ops.filling import *
 from opsapi.ops.indexing import *
@@ -18,4 +20,5 @@ from opsapi.ops.resizing import *
 from opsapi.ops.selecting import *
 from opsapi.ops.slicing import *
 from opsapi.ops.softmax import *
+from opsapi.ops.svdf import *
 from opsapi.ops.transposed_convolution import *

@@ -1,10 +1,12 @@
 """Descriptors, and the workloads that execute them."""
 
 from opsapi.workloads.activation import *
+from opsapi.workloads.bits import *
 from opsapi.workloads.blocks import *
 from opsapi.workloads.convolution import *
 from opsapi.workloads.descriptor import *
 from opsapi.workloads.detection import *
+from opsapi.workloads.dynamic_slicing import *
 from opsapi.workloads.elementwise import *
 from opsapi.workloads.execution import *
 from opsapi.workloads.filling import *
@@ -19,4 +21,5 @@ from opsapi.workloads.reduction import *
 from opsapi.workloads.resizing import *
 from opsapi.workloads.slicing import *
 from opsapi.workloads.softmax import *
+from opsapi.workloads.svdf import *
 from opsapi.workloads.workload import *

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from opsapi import arrays
 from opsapi.arrays import INT64, TRACED, DType, Ties, special, working_type
+from opsapi.arrays.bits import reinterpret
 from opsapi.compiler import graph
-from opsapi.compiler.trace.array import Tracer, lift
+from opsapi.compiler.trace.array import Tracer, bitcast, lift
 from opsapi.compiler.trace.creation import asarray
 from opsapi.compiler.trace.elementwise import cast, clip
 from opsapi.compiler.trace.exponential import polynomial
@@ -75,3 +76,8 @@ def _scatter(x: Tracer, rows: Tracer, updates: Tracer, /, *, combine: str) -> Tr
 @special.horner.on(TRACED)
 def _horner(x: Tracer, /, *, coefficients: Sequence[float]) -> Tracer:
     return polynomial(x, coefficients[::-1])
+
+
+@reinterpret.on(TRACED)
+def _reinterpret(x: Tracer, /, *, dtype: DType) -> Tracer:
+    return x if x.dtype == dtype else bitcast(x, dtype)

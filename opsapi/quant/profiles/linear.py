@@ -192,6 +192,14 @@ _static(
     },
 )
 _static("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
+_static(
+    "svdf",
+    "Svdf, in both of its products",
+    {
+        "litert": DoubleRounding(precision="float32"),
+        "cmsis-nn-single": SingleRounding(precision="float32"),
+    },
+)
 
 
 def _dynamic(name: str, covers: str, rules: dict[str, Rule]) -> None:
@@ -227,3 +235,4 @@ _dynamic(
     "fully_connected", "FullyConnected", _litert(DynamicRange(), _FUSED, int4=True)
 )
 _dynamic("batch_matmul", "BatchMatMul", _litert(DynamicRange(), _FUSED))
+_dynamic("svdf", "Svdf", {"litert": DynamicRange()})

@@ -1,0 +1,84 @@
+"""Reading and writing a box whose corner comes from data.
+
+As in StableHLO, a box that would stick out is moved back inside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from array_api_compat import device
+
+from opsapi.arrays import (
+    INT32,
+    INT64,
+    Array,
+    Shape,
+    astype,
+    checks,
+    clamp,
+    dtype_of,
+    library,
+    namespace,
+)
+from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.ops.common import along, operator
+from opsapi.ops.indexing import gather
+
+__all__ = ["dynamic_slice", "dynamic_update_slice"]
+
+
+@operator
+def dynamic_slice(x: Array, start: Array, /, *, size: Sequence[int]) -> Array:
+    """Take the box of shape ``size`` whose first corner is the vector ``start``.
+
+    A box that would stick out of ``x`` is moved back inside.
+    """
+    size = checks.integers("size", size, least=0)
+    y = x
+    for axis, first in _corner(x, start, size).items():
+        y = gather(y, first + _counting(size[axis], first), axis=axis)
+    return namespace(x).asarray(y, copy=True) if y is x else y
+
+
+@operator
+def dynamic_update_slice(x: Array, /, *, update: Array, start: Array) -> Array:
+    """Return ``x`` with ``update`` in the box whose first corner is ``start``.
+
+    A box that would stick out of ``x`` is moved back inside.
+    """
+    xp, size = namespace(x, update), tuple(update.shape)
+    if dtype_of(update) != dtype_of(x):
+        raise ArgumentTypeError(
+            f"update must be {dtype_of(x)}, as x is, but got {dtype_of(update)}"
+        )
+    inside = None
+    for axis, first in _corner(x, start, size).items():
+        offsets = _counting(x.shape[axis], first) - first
+        if size[axis] != 1:
+            update = gather(update, offsets, axis=axis)
+        hits = (offsets >= 0) & (offsets < size[axis])
+        hits = xp.reshape(hits, along(x.shape[axis], axis, x.ndim))
+        inside = hits if inside is None else inside & hits
+    if inside is None:
+        return xp.asarray(update, copy=True)
+    return xp.where(inside, update, x)
+
+
+def _corner(x: Array, start: Array, size: Shape) -> dict[int, Array]:
+    """Return where the box starts, along each axis that it does not fill."""
+    shape = tuple(x.shape)
+    library(x, start)
+    if dtype_of(start) not in (INT32, INT64) or tuple(start.shape) != (len(shape),):
+        raise ArgumentError(
+            f"start must be an int32 or int64 for each axis of shape {shape}, but got "
+            f"{dtype_of(start)} of shape {tuple(start.shape)}"
+        )
+    if len(size) != len(shape) or any(map(int.__gt__, size, shape)):
+        raise ArgumentError(f"a box of shape {size} does not fit in shape {shape}")
+    room = {axis: n - size[axis] for axis, n in enumerate(shape) if n > size[axis]}
+    return {k: astype(clamp(start[k], 0, last), INT32) for k, last in room.items()}
+
+
+def _counting(length: int, like: Array) -> Array:
+    return namespace(like).arange(length, dtype=like.dtype, device=device(like))
