@@ -1,3 +1,5 @@
+import os
+
 from stand_in import StandInBackend
 
 from opsapi.backends import CpuBackend, EagerBackend
@@ -26,3 +28,8 @@ everywhere = backend_fixture(
         if k not in _MORE_TARGETS
     }
 )
+
+# One of each kind, unless a long run is asked for.
+_KINDS = {"array_api_strict": STRICT, "torch": "torch", "cpu": "cpu"}
+_LONG = "OPSAPI_TEST_OUTPUTS" in os.environ
+sampled = backend_fixture(_KINDS | (EAGER | COMPILERS if _LONG else {}))

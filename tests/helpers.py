@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.layer import described as info_of
 from benchmarks.tflite_model import Tensor
-from opsapi import Constant, Workload
+from opsapi import Constant, TensorInfo, Workload
 from opsapi.backends import get_backend
 
 ROOT = Path(__file__).parent.parent
@@ -132,3 +132,11 @@ def fenced(x, at_end):
     copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...] = x
     return copy
+
+
+def apply(descriptor, *arrays, backend):
+    """Execute a descriptor on plain arrays, or None. One result comes back alone."""
+    inputs = [None if x is None else TensorInfo(x.shape, x.dtype) for x in arrays]
+    work = Workload(descriptor, inputs, backend=backend)
+    results = work.execute(*(np.asarray(x) for x in arrays if x is not None))
+    return results[0] if len(results) == 1 else results

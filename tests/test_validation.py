@@ -86,7 +86,7 @@ def test_bad_parameters(kind, fields, message):
             Reduce(operation="sum"),
             [TensorInfo((2,), "bool")],
             None,
-            "float, or integer",
+            "only a max and a min",
         ),
         (BLOCKS, [f32(1, 4, 3)], None, "needs rank 4"),
         (BLOCKS, [f32(1, 4, 5, 3)], None, r"size 5.*padding \(0, 1\) would work"),

@@ -6,8 +6,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Literal, ParamSpec, TypeAlias
 
+import numpy as np
+
 from opsapi.arrays import (
+    INT32,
     Array,
+    Resident,
     Shape,
     astype,
     checks,
@@ -78,3 +82,9 @@ def channel_axis(shape: Shape, layout: Layout) -> int:
 def along(length: int, axis: int, rank: int) -> Shape:
     """Return the shape in which a vector broadcasts along one axis."""
     return (length, *(1,) * (rank - 1 - axis))
+
+
+def positions(length: int, axis: int, rank: int, *, beside: Array) -> Array:
+    """Count along one axis in int32, in a shape that broadcasts at this rank."""
+    numbers = np.arange(length, dtype=INT32).reshape(along(length, axis, rank))
+    return Resident(numbers).beside(beside)

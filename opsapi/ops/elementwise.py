@@ -22,40 +22,42 @@ from opsapi.arrays import (
     sqrt,
     widest_float,
 )
+from opsapi.arrays.special import erf
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import is_number, operator, reals
 
 __all__ = ["binary", "compare", "logical", "unary"]
 
 UnaryOperation: TypeAlias = Literal[
-    "abs", "ceil", "exp", "floor", "log", "logical_not", "neg", "rsqrt", "sin", "sqrt"
-]
+    "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "bitwise_not", "ceil",
+    "cos", "cosh", "erf", "exp", "expm1", "floor", "is_inf", "is_nan", "log", "log1p",
+    "logical_not", "neg", "reciprocal", "round", "rsqrt", "sign", "sin", "sinh", "sqrt",
+    "tan",
+]  # fmt: skip
 BinaryOperation: TypeAlias = Literal[
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "floor_div",
-    "maximum",
-    "minimum",
-    "power",
-    "squared_difference",
-]
+    "add", "sub", "mul", "div", "floor_div", "floor_mod", "mod", "maximum", "minimum",
+    "power", "squared_difference", "atan2",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
+]  # fmt: skip
 ComparisonOperation: TypeAlias = Literal[
     "equal", "not_equal", "greater", "greater_equal", "less", "less_equal"
 ]
-LogicalOperation: TypeAlias = Literal["and", "or"]
+LogicalOperation: TypeAlias = Literal["and", "or", "xor"]
 
-ON_INTEGERS = ("abs", "neg", "ceil", "floor")
+ON_INTEGERS = ("abs", "neg", "sign", "ceil", "floor", "round", "bitwise_not")
 """The unary operations that take plain integers."""
+PREDICATES = ("is_inf", "is_nan")
+"""The unary operations that take floats and give bool."""
 
 
 @operator
 def unary(x: Array, /, *, operation: UnaryOperation) -> Array:
     """Apply a function to each element. ``"rsqrt"`` is ``1 / sqrt(x)``.
 
-    ``"logical_not"`` takes bool. ``"abs"``, ``"neg"``, ``"ceil"`` and ``"floor"`` also
-    take integers, which wrap. Outside of a function's domain the result is NaN.
+    ``"logical_not"`` takes bool, and ``"bitwise_not"`` integers. ``"abs"``, ``"neg"``,
+    ``"sign"``, ``"ceil"``, ``"floor"`` and ``"round"``, whose ties go to even, also
+    take integers, which wrap. ``"is_inf"`` and ``"is_nan"`` give bool. Outside of a
+    function's domain the result is NaN.
     """
     checks.choice("operation", operation, get_args(UnaryOperation))
     xp = namespace(x)
@@ -63,8 +65,12 @@ def unary(x: Array, /, *, operation: UnaryOperation) -> Array:
         _check_bool(x)
         return xp.logical_not(x)
     if is_integer(dtype_of(x)) and operation in ON_INTEGERS:
-        return xp.abs(x) if operation == "abs" else -x if operation == "neg" else x + 0
+        return _OF_ONE_INTEGER.get(operation, lambda whole: whole + 0)(x)
+    if operation == "bitwise_not":
+        raise ArgumentTypeError(f"bitwise_not needs integers but got {dtype_of(x)}")
     (real,) = reals(x)
+    if operation in PREDICATES:
+        return xp.isinf(real) if operation == "is_inf" else xp.isnan(real)
     function = _OF_ONE_REAL.get(operation) or getattr(xp, operation)
     return astype(function(real), dtype_of(x))
 
@@ -76,13 +82,25 @@ def binary(a: Array, b: Array | float, /, *, operation: BinaryOperation) -> Arra
     NaN wins a maximum or a minimum. ``"floor_div"`` takes the floor of the quotient in
     float64. Integers are exact, and wrap where they overflow. Of them, ``"div"`` and a
     negative ``"power"`` round toward zero, and a division by zero gives 0.
+    ``"floor_mod"`` has the sign of ``b``, as Python's ``%``, and ``"mod"`` that of
+    ``a``, as C's. A shift by a negative count, or by the width or more, leaves only
+    copies of the sign.
     """
     checks.choice("operation", operation, get_args(BinaryOperation))
     left, right = _operands(a, b)
     if dtype_of(a) == BOOL:
         raise ArgumentTypeError("needs numbers but got bool; use logical, or cast")
-    functions = _OF_REALS if is_float(dtype_of(a)) else _OF_INTEGERS
-    return astype(functions[operation](left, right), dtype_of(a))
+    function = binary_function(operation, real=is_float(dtype_of(a)))
+    return astype(function(left, right), dtype_of(a))
+
+
+def binary_function(operation: str, *, real: bool) -> Callable[[Array, Array], Array]:
+    """Return an operation on real values or on integers, if it has a meaning there."""
+    functions = _OF_REALS if real else _OF_INTEGERS
+    if operation not in functions:
+        kind = "integers with no scale" if real else "real values"
+        raise ArgumentTypeError(f"{operation} needs {kind}; cast first")
+    return functions[operation]
 
 
 @operator
@@ -101,11 +119,11 @@ def compare(a: Array, b: Array | float, /, *, operation: ComparisonOperation) ->
 
 @operator
 def logical(a: Array, b: Array, /, *, operation: LogicalOperation) -> Array:
-    """Take the ``"and"`` or the ``"or"`` of two bool arrays, which broadcast."""
+    """Take the ``"and"``, ``"or"`` or ``"xor"`` of two bool arrays, which broadcast."""
     checks.choice("operation", operation, get_args(LogicalOperation))
     left, right = _operands(a, b)
     _check_bool(left)
-    return left & right if operation == "and" else left | right
+    return _OF_INTEGERS[f"bitwise_{operation}"](left, right)
 
 
 def _check_bool(x: Array) -> None:
@@ -132,8 +150,8 @@ def _operands(a: Array, b: Any) -> tuple[Array, ...]:
     return reals(a, b) if is_float(dtype) else (a, b)
 
 
-def _rsqrt(x: Array) -> Array:
-    return divide(filled((), 1.0, like=x), sqrt(x))
+def _reciprocal(x: Array) -> Array:
+    return divide(filled((), 1.0, like=x), x)
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
@@ -168,9 +186,47 @@ def _integer_power(a: Array, b: Array) -> Array:
     return xp.where((b < 0) & (xp.abs(a) != 1), filled((), 0, like=a), result)
 
 
-_OF_ONE_REAL: dict[str, Callable[[Array], Array]] = {
+def _integer_remainder(a: Array, b: Array, *, floor: bool) -> Array:
+    rest = a - _integer_quotient(a, b, floor=floor) * b
+    return namespace(a, b).where(b == 0, filled((), 0, like=a), rest)
+
+
+def _real_remainder(a: Array, b: Array, *, floor: bool) -> Array:
+    # Libraries agree on positive operands, and on nothing else.
+    xp = namespace(a, b)
+    size, bound = xp.abs(a), xp.abs(b)
+    rest = xp.copysign(xp.where(size < bound, size, xp.remainder(size, bound)), a)
+    if not floor:
+        return rest
+    return xp.copysign(xp.where((rest != 0) & ((a < 0) != (b < 0)), rest + b, rest), b)
+
+
+def _shifted(a: Array, b: Array, *, left: bool) -> Array:
+    xp, last = namespace(a, b), 8 * dtype_of(a).itemsize - 1
+    inside = (b >= 0) & (b <= last)
+    count = xp.where(inside, b, filled((), last, like=b))
+    if not left and dtype_of(a).kind == "i":
+        return a >> count
+    return xp.where(inside, a << count if left else a >> count, filled((), 0, like=a))
+
+
+def _sign(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.where(x == x, xp.sign(x), x)  # torch would turn NaN into 0.
+
+
+_OF_ONE_INTEGER: dict[str, Callable[[Array], Array]] = {
+    "abs": abs,
+    "bitwise_not": lambda x: ~x,
     "neg": lambda x: -x,
-    "rsqrt": _rsqrt,
+    "sign": _sign,
+}
+_OF_ONE_REAL: dict[str, Callable[[Array], Array]] = {
+    "erf": erf,
+    "neg": lambda x: -x,
+    "reciprocal": _reciprocal,
+    "sign": _sign,
+    "rsqrt": lambda x: _reciprocal(sqrt(x)),
     "sqrt": sqrt,
 }
 _Functions: TypeAlias = dict[str, Callable[[Array, Array], Array]]
@@ -185,10 +241,20 @@ _OF_NUMBERS: _Functions = {
 _OF_REALS: _Functions = _OF_NUMBERS | {
     "div": divide,
     "floor_div": _floor_of_quotient,
+    "floor_mod": lambda a, b: _real_remainder(a, b, floor=True),
+    "mod": lambda a, b: _real_remainder(a, b, floor=False),
     "power": lambda a, b: a**b,
+    "atan2": lambda a, b: namespace(a, b).atan2(a, b),
 }
 _OF_INTEGERS: _Functions = _OF_NUMBERS | {
     "div": lambda a, b: _integer_quotient(a, b, floor=False),
     "floor_div": lambda a, b: _integer_quotient(a, b, floor=True),
+    "floor_mod": lambda a, b: _integer_remainder(a, b, floor=True),
+    "mod": lambda a, b: _integer_remainder(a, b, floor=False),
     "power": _integer_power,
+    "bitwise_and": lambda a, b: a & b,
+    "bitwise_or": lambda a, b: a | b,
+    "bitwise_xor": lambda a, b: a ^ b,
+    "left_shift": lambda a, b: _shifted(a, b, left=True),
+    "right_shift": lambda a, b: _shifted(a, b, left=False),
 }

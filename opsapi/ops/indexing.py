@@ -32,10 +32,10 @@ from opsapi.arrays import (
 )
 from opsapi.arrays.indexing import Combine
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.ops.common import operator
+from opsapi.ops.common import operator, positions
 from opsapi.ops.filling import held
 
-__all__ = ["gather", "gather_nd", "scatter_nd"]
+__all__ = ["gather", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd"]
 
 FUNCTIONS: tuple[Combine, ...] = get_args(Combine)
 SELECTIONS = ("update", "max", "min")
@@ -102,6 +102,69 @@ def scatter_nd(
     )
     result = scatter(matrix, rows, values, combine=function)
     return astype(xp.reshape(result, shape), dtype)
+
+
+@operator
+def gather_elements(
+    x: Array, indices: Array, /, *, axis: int, fill: float = 0
+) -> Array:
+    """Take ``x[i, indices[i, j, k], k]``, here for ``axis`` 1, as ``torch.gather``.
+
+    The result has the shape of ``indices``, whose other axes may be shorter than those
+    of ``x``. Negative indices count from the end; those out of range give ``fill``.
+    """
+    axis = _element_axis(x, indices, axis)
+    xp, length, value = namespace(x, indices), x.shape[axis], held(fill, x)
+    if not length or 0 in indices.shape:
+        return filled(tuple(indices.shape), value, like=x)
+    box = (slice(None if k == axis else n) for k, n in enumerate(indices.shape))
+    picks = _located(indices, length)
+    safe = clamp(picks, 0, length - 1)
+    y = _along_axis(x[tuple(box)], safe, axis)
+    return xp.where(safe == picks, y, filled((), value, like=y))
+
+
+@operator
+def scatter_elements(
+    x: Array, /, *, indices: Array, updates: Array, axis: int, function: Combine
+) -> Array:
+    """Combine ``updates[i, j, k]`` into ``x[i, indices[i, j, k], k]``, for ``axis`` 1.
+
+    It writes where `gather_elements` reads. The rest is as in `scatter_nd`.
+    """
+    axis = _element_axis(x, indices, axis)
+    xp, shape = namespace(x, indices, updates), tuple(indices.shape)
+    coordinates = [
+        _located(indices, x.shape[k])
+        if k == axis
+        else positions(n, k, x.ndim, beside=indices)
+        for k, n in enumerate(shape)
+    ]
+    # `_located` leaves -1 for a wild index, which must not count from the end again.
+    own, wide = coordinates[axis], dtype_of(coordinates[axis])
+    coordinates[axis] = xp.where(own < 0, filled((), x.shape[axis], like=own), own)
+    full = [xp.broadcast_to(astype(c, wide), shape) for c in coordinates]
+    return scatter_nd(
+        x, indices=xp.stack(full, axis=-1), updates=updates, function=function
+    )
+
+
+def _element_axis(x: Array, indices: Array, axis: int) -> int:
+    _check_indices(x, indices)
+    axis = checks.axis(axis, x.ndim)
+    pairs = enumerate(zip(indices.shape, x.shape, strict=False))
+    if indices.ndim != x.ndim or any(m > n for k, (m, n) in pairs if k != axis):
+        raise ArgumentError(
+            f"indices must have the rank of shape {tuple(x.shape)}, and be no longer "
+            f"except along axis {axis}, but got shape {tuple(indices.shape)}"
+        )
+    return axis
+
+
+def _along_axis(x: Array, picks: Array, axis: int) -> Array:
+    """Call ``take_along_axis`` with the type of positions that the library wants."""
+    wide = astype(picks, INT64) if library(picks) == "torch" else picks
+    return namespace(x, picks).take_along_axis(x, wide, axis=axis)
 
 
 def _check_indices(x: Array, indices: Array) -> None:
@@ -184,8 +247,7 @@ def _taken(x: Array, picks: Array, axis: int, batch_dims: int, fill: float) -> A
     picks = xp.reshape(picks, lined)
     safe = clamp(picks, 0, shape[axis] - 1)
     if batch_dims:
-        wide = astype(safe, INT64) if library(safe) == "torch" else safe
-        y = xp.take_along_axis(x, wide, axis=axis)
+        y = _along_axis(x, safe, axis)
     else:
         y = xp.take(x, xp.reshape(safe, (count,)), axis=axis)
     return xp.reshape(xp.where(safe == picks, y, filled((), value, like=y)), result)

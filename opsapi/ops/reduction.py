@@ -108,7 +108,7 @@ def arg_min_max(
     searched = searched_axis(Spec(tuple(x.shape), dtype_of(x)), axis, index)
     find = getattr(namespace(x), f"arg{operation}")
     keep_dims = checks.flag("keep_dims", keep_dims)
-    return astype(find(_comparable(x), axis=searched, keepdims=keep_dims), index)
+    return astype(find(comparable(x), axis=searched, keepdims=keep_dims), index)
 
 
 def widest_integer(x: Array) -> DType:
@@ -146,10 +146,10 @@ def _extreme(x: Array, operation: str, axes: tuple[int, ...]) -> Array:
         return filled(reduced_shape(x.shape, axes, True), identity, like=x)
     if not axes:
         return x
-    return astype(extreme(_comparable(x), operation=operation, axes=axes), dtype_of(x))
+    return astype(extreme(comparable(x), operation=operation, axes=axes), dtype_of(x))
 
 
-def _comparable(x: Array) -> Array:
+def comparable(x: Array) -> Array:
     """Widen the types that some libraries store but cannot order."""
     dtype = dtype_of(x)
     if dtype in (BOOL, "uint16"):

@@ -7,14 +7,25 @@ from functools import partial
 from typing import ClassVar, get_args
 
 from opsapi import ops, quant
-from opsapi.arrays import BOOL, Array, DType, Shape, astype, checks, is_integer
+from opsapi.arrays import (
+    BOOL,
+    Array,
+    DType,
+    Shape,
+    astype,
+    checks,
+    is_float,
+    is_integer,
+)
 from opsapi.errors import ArgumentError
 from opsapi.ops.elementwise import (
     ON_INTEGERS,
+    PREDICATES,
     BinaryOperation,
     ComparisonOperation,
     LogicalOperation,
     UnaryOperation,
+    binary_function,
 )
 from opsapi.ops.fixed_point import binary
 from opsapi.ops.fixed_point.unary import Unary
@@ -48,6 +59,13 @@ class ElementwiseUnary:
         with blaming(self):
             if self.operation == "logical_not":
                 _check_bool(x=x)
+            elif self.operation in PREDICATES:
+                if not is_float(x.dtype):
+                    raise ArgumentError(f"x must be float but got {x}")
+                return (TensorInfo(x.shape, BOOL),)
+            elif self.operation == "bitwise_not":
+                if x.quantized or not is_integer(x.dtype):
+                    raise ArgumentError(f"x must be integers with no scale, not {x}")
             elif not (is_integer(x.dtype) and self.operation in ON_INTEGERS):
                 check_real(x=x)
         return (computed(x, x.shape),)
@@ -58,7 +76,17 @@ class ElementwiseUnary:
             return _on_stored_values(operator, outputs)
         family = name if name in ("abs", "exp", "log", "rsqrt", "sqrt") else "unary"
         rule = narrow_rule(arithmetic, family, inputs, outputs)
-        return Unary(name, operator, {}, *inputs, *outputs).bind(rule)
+        function = Unary(name, operator, {}, *inputs, *outputs).bind(rule)
+        if name in _FROM_THE_LIBRARY:
+            return quant.tabulated(function, inputs, outputs)
+        return function
+
+
+# Libraries round these differently, so codes are looked up in the host's table.
+_FROM_THE_LIBRARY = (
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "expm1",
+    "log1p", "sinh", "tan",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -95,6 +123,9 @@ class ElementwiseBinary:
             shape = _paired_shape(a, b)
             if a.dtype == BOOL:
                 raise ArgumentError("needs numbers but got bool; use LogicalBinary")
+            binary_function(self.operation, real=a.quantized or is_float(a.dtype))
+            if a.quantized and self.operation == "atan2":
+                raise ArgumentError("atan2 needs floats; Dequantize first")
         if self.operation in ("maximum", "minimum") and _coded_alike(a, b):
             return (selected(a, shape, None),)
         return (computed(a, shape),)
@@ -102,8 +133,7 @@ class ElementwiseBinary:
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         operator = partial(ops.binary, operation=self.operation)
         selects = self.operation in ("maximum", "minimum")
-        others = selects or self.operation in ("power", "floor_div")
-        family = "binary" if others else self.operation
+        family = self.operation if self.operation in _RULES else "binary"
         rule = narrow_rule(arithmetic, family, inputs, outputs)
         if not inputs[0].quantized:
             function = _on_stored_values(operator, outputs)

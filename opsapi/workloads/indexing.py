@@ -18,9 +18,10 @@ from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
 from opsapi.quant import Arithmetic, Constant, Function, Infos, Operator, TensorInfo
 from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
+from opsapi.workloads.forwarding import Forwarding
 from opsapi.workloads.movement import shapes_from
 
-__all__ = ["Gather", "GatherNd", "ScatterNd"]
+__all__ = ["Gather", "GatherElements", "GatherNd", "ScatterElements", "ScatterNd"]
 
 
 class _Gathering:
@@ -90,6 +91,45 @@ class GatherNd(_Gathering):
 
     def _indexed(self, x: TensorInfo, indices: TensorInfo) -> range:
         return range(self.batch_dims, self.batch_dims + indices.shape[-1])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GatherElements(_Gathering):
+    """`ops.gather_elements` of the inputs ``x`` and ``indices``."""
+
+    axis: int
+
+    def __post_init__(self) -> None:
+        with blaming(self):
+            settle(self, axis=checks.integer("axis", self.axis))
+
+    def _operator(self) -> Operator:
+        return partial(ops.gather_elements, axis=self.axis)
+
+    def _indexed(self, x: TensorInfo, indices: TensorInfo) -> range:
+        axis = self.axis % len(x.shape)
+        return range(axis, axis + 1)
+
+    def infer(self, x: TensorInfo, indices: TensorInfo) -> tuple[TensorInfo]:
+        # Short indices would crop per-axis scales, so none pass through.
+        plain = x if x.axis is None else computed(x, x.shape)
+        return _Gathering.infer(self, plain, indices)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScatterElements(Forwarding):
+    """`ops.scatter_elements` of the inputs ``x``, ``indices`` and ``updates``."""
+
+    _function = ops.scatter_elements
+
+    axis: int
+    function: Combine
+
+    def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> Infos:
+        return self._infer(x, indices, updates)
+
+    def check_constants(self, operands: Sequence[Any]) -> None:
+        _check_range(operands[1], [_info(operands[0]).shape[self.axis]])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -55,8 +55,13 @@ class Movement:
 
 def shapes_from(operator: Operator, *inputs: TensorInfo) -> list[Shape]:
     """Run an operator on arrays that have no values, for its checks and its shapes."""
-    graph = trace(_always_a_tuple(operator), [x.spec for x in inputs], {})
-    return [y.shape for y in graph.outputs]
+    return [y.shape for y in infos_from(operator, *inputs)]
+
+
+def infos_from(operator: Operator, *inputs: TensorInfo) -> tuple[TensorInfo, ...]:
+    """Describe an operator's results by their shapes and types, with no scale."""
+    graph = trace(always_a_tuple(operator), [x.spec for x in inputs], {})
+    return tuple(TensorInfo(y.shape, y.dtype) for y in graph.outputs)
 
 
 def moved(
@@ -73,11 +78,11 @@ def moved(
         return tuple(TensorInfo(shape, x.dtype, **parameters) for shape in shapes)
     count = x.shape[x.axis]
     numbers = np.arange(count, dtype=INT32).reshape(along(count, x.axis, len(x.shape)))
-    rearrange = _always_a_tuple(partial(operator, fill=-1) if pads else operator)
+    rearrange = always_a_tuple(partial(operator, fill=-1) if pads else operator)
     return tuple(_scaled_by(y, x) for y in rearrange(np.broadcast_to(numbers, x.shape)))
 
 
-def _always_a_tuple(operator: Operator) -> Callable[..., tuple[Array, ...]]:
+def always_a_tuple(operator: Operator) -> Callable[..., tuple[Array, ...]]:
     def run(*arrays: Array) -> tuple[Array, ...]:
         results = operator(*arrays)
         return results if isinstance(results, tuple) else (results,)

@@ -33,7 +33,8 @@ class Reduce:
     """`ops.reduce` of the input ``x``.
 
     Integers with no scale stand for themselves: their mean is rounded, and their
-    sum or product saturates.
+    sum or product saturates. Those of 64 bits wrap, and have no mean. Of bool, the
+    maximum is "any" and the minimum "all".
     """
 
     layers: ClassVar[tuple[str, ...]] = ("Reduce", "Mean")
@@ -53,7 +54,9 @@ class Reduce:
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):
-            if x.dtype == BOOL or (x.dtype.itemsize == 8 and not is_float(x.dtype)):
+            if x.dtype == BOOL and self.operation not in EXTREMES:
+                raise ArgumentError("bool has only a max and a min; cast it")
+            if _is_long(x) and (x.quantized or self.operation == "mean"):
                 raise ArgumentError(
                     f"x must be float, or integer of up to 32 bits, but got {x.dtype}"
                 )
@@ -71,6 +74,10 @@ class Reduce:
         axes, axis = checks.axes(self.axes, len(x.shape)), self._axis_after(x)
         reduce = partial(ops.reduce, axes=axes, keep_dims=self.keep_dims)
         operator = partial(reduce, operation=self.operation)
+        if x.dtype == BOOL or _is_long(x):
+            if outputs[0].quantized:
+                raise ArgumentError(f"{x} has no scale, so the output must have none")
+            return lambda values: (operator(values),)
         if is_float(x.dtype):
             return quant.via_float(operator, inputs, outputs, rule)
         ordered = partial(operator, ordered=True)
@@ -107,6 +114,10 @@ class Reduce:
         if x.axis is None or x.axis in axes:
             return None
         return x.axis if self.keep_dims else x.axis - sum(a < x.axis for a in axes)
+
+
+def _is_long(x: TensorInfo) -> bool:
+    return x.dtype.itemsize == 8 and not is_float(x.dtype)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

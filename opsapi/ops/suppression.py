@@ -1,0 +1,112 @@
+"""Non-maximum suppression, with results of a fixed shape."""
+
+from __future__ import annotations
+
+import math
+
+from opsapi.arrays import (
+    INT32,
+    Array,
+    astype,
+    checks,
+    clamp,
+    divide,
+    dtype_of,
+    filled,
+    namespace,
+    pad,
+    scan,
+)
+from opsapi.arrays.loops import Arrays
+from opsapi.errors import ArgumentError
+from opsapi.ops.common import operator, positions, reals
+from opsapi.ops.indexing import gather
+
+__all__ = ["non_max_suppression"]
+
+
+@operator
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    /,
+    *,
+    iou_threshold: Array | float,
+    score_threshold: Array | float = -math.inf,
+    sigma: Array | float | None = None,
+    max_boxes: int,
+    inclusive: bool,
+) -> tuple[Array, Array, Array]:
+    """Pick the best box that is left and strike out those that overlap it, in turn.
+
+    ``boxes`` (B, N, 4) hold two opposite corners, and each class of ``scores``
+    (B, C, N) competes alone. A candidate's score exceeds ``score_threshold``. It goes
+    if its intersection over union with a pick exceeds ``iou_threshold`` or, if
+    ``inclusive``, equals it: LiteRT is inclusive, and ONNX is not. Given a positive
+    ``sigma``, a pick also multiplies each score by ``exp(-iou**2 / (2 * sigma))``.
+
+    It returns the picks' int32 positions and their scores, (B, C, ``max_boxes``), and
+    their counts (B, C). Ties go to the earlier box. Unused places hold -1 and 0.
+    """
+    most = checks.integer("max_boxes", max_boxes, least=0)
+    checks.flag("inclusive", inclusive)
+    given = reals(
+        scores, boxes, iou_threshold, score_threshold, *[sigma][: sigma is not None]
+    )
+    xp = namespace(*given)
+    left, corners, *numbers = map(xp.asarray, given)
+    _check_shapes(corners, left, numbers)
+    limit, least, *spread = (xp.reshape(number, ()) for number in numbers)
+    steps = min(most, left.shape[2]) if 0 not in left.shape else 0
+    places = positions(left.shape[2], 0, 1, beside=left)
+
+    def step(state: Arrays, _: Arrays) -> tuple[Arrays, Arrays]:
+        live = xp.where(state[0] > least, state[0], -math.inf)
+        pick = astype(xp.argmax(live, axis=2), INT32)
+        overlap = _overlaps(corners, gather(corners, pick, axis=1, batch_dims=1))
+        struck = overlap >= limit if inclusive else overlap > limit
+        after = _decayed(live, overlap, *spread) if spread else live
+        after = xp.where(struck | (places == pick[..., None]), -math.inf, after)
+        return (after,), (pick, xp.max(live, axis=2))
+
+    if steps:
+        picks, best = (
+            xp.moveaxis(y, 0, 2) for y in scan(step, [left], length=steps)[1]
+        )
+    else:
+        best = filled((*left.shape[:2], 0), 0, like=left)
+        picks = astype(best, INT32)
+    found, spare = best > -math.inf, [(0, 0), (0, 0), (0, most - steps)]
+    return (
+        pad(xp.where(found, picks, -1), widths=spare, fill=-1),
+        astype(pad(xp.where(found, best, 0.0), widths=spare), dtype_of(scores)),
+        xp.sum(astype(found, INT32), axis=2, dtype=picks.dtype),
+    )
+
+
+def _check_shapes(boxes: Array, scores: Array, numbers: list[Array]) -> None:
+    if scores.ndim != 3 or tuple(boxes.shape) != (scores.shape[0], scores.shape[2], 4):
+        raise ArgumentError(
+            "needs boxes of shape (batch, boxes, 4) and scores of shape (batch, "
+            f"classes, boxes) but got {tuple(boxes.shape)} and {tuple(scores.shape)}"
+        )
+    if any(math.prod(number.shape) != 1 for number in numbers):
+        raise ArgumentError("each threshold, and sigma, must be a single number")
+
+
+def _overlaps(boxes: Array, picked: Array) -> Array:
+    """Return the intersections over union (B, C, N). An empty box meets none."""
+    xp, pairs = namespace(boxes), (boxes[:, None, :, :], picked[:, :, None, :])
+    shared, areas = 1.0, [1.0, 1.0]
+    for k in (0, 1):
+        lows = [xp.minimum(box[..., k], box[..., k + 2]) for box in pairs]
+        highs = [xp.maximum(box[..., k], box[..., k + 2]) for box in pairs]
+        shared = shared * clamp(xp.minimum(*highs) - xp.maximum(*lows), 0.0, math.inf)
+        areas = [areas[n] * (highs[n] - lows[n]) for n in (0, 1)]
+    return xp.where(shared > 0, divide(shared, areas[0] + areas[1] - shared), 0.0)
+
+
+def _decayed(scores: Array, overlap: Array, sigma: Array) -> Array:
+    xp = namespace(scores)
+    slope = xp.where(sigma > 0, divide(filled((), -0.5, like=sigma), sigma), 0.0)
+    return scores * xp.exp(slope * overlap * overlap)
