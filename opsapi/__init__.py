@@ -12,9 +12,11 @@ from opsapi.errors import (
     BackendError,
     DescriptorError,
     FormatError,
+    ModelError,
     OpsapiError,
     TraceError,
 )
+from opsapi.network import Network
 from opsapi.quant import Arithmetic, Constant, TensorInfo
 from opsapi.workloads import Workload, supports
 from opsapi.workloads.profiling import profile
@@ -27,6 +29,8 @@ __all__ = [
     "Constant",
     "DescriptorError",
     "FormatError",
+    "ModelError",
+    "Network",
     "OpsapiError",
     "TensorInfo",
     "TraceError",

@@ -31,3 +31,7 @@ class TraceError(OpsapiError, TypeError):
 
 class TraceIndexError(OpsapiError, IndexError):
     """A traced function indexed outside an array."""
+
+
+class ModelError(OpsapiError, ValueError):
+    """A model file is damaged, or a model holds or does something that cannot run."""

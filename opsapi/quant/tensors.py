@@ -204,7 +204,7 @@ class Constant:
     ) -> None:
         bits = 4 if getattr(array, "dtype", None) is np.dtype(ml_dtypes.int4) else None
         values = np.asarray(array).astype(np.int8) if bits else _on_host(array)
-        self.array = np.array(values, order="C")
+        self.array = values if _frozen(values) else np.array(values, order="C")
         self.array.flags.writeable = False
         shape, dtype = self.array.shape, self.array.dtype
         self.info = TensorInfo(
@@ -213,6 +213,15 @@ class Constant:
 
     def __repr__(self) -> str:
         return f"Constant({self.info})"
+
+
+def _frozen(values: Array) -> bool:
+    """Tell whether an array is a plain view of a `bytes`, which nobody can change."""
+    owner = values
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    plain = values.flags.c_contiguous and values.flags.aligned
+    return isinstance(owner, bytes) and plain and not values.flags.writeable
 
 
 def _on_host(values: Any) -> Array:

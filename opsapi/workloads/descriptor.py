@@ -23,6 +23,10 @@ class Descriptor(Protocol):
     variable ``converts = True``. Another, ``layers``, names the Arm NN layers that it
     stands for, where that is not just its own name. One that must see the values of
     constant inputs to check them has a method ``check_constants(operands)``.
+
+    Two more matter in a network: ``measures = True`` if the outputs depend on the
+    inputs' shapes alone, and ``on_host = True`` if the function cannot be traced and
+    must be given NumPy arrays.
     """
 
     def infer(self, *inputs: Any, **named: Any) -> tuple[TensorInfo, ...]:

@@ -87,6 +87,8 @@ class _Measure:
     _function: ClassVar[Operator]
     converts: ClassVar[bool] = True
 
+    measures: ClassVar[bool] = True
+
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):
             return (TensorInfo(shapes_from(type(self)._function, x)[0], INT32),)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from opsapi.backends import Choice, chosen_backends
 from opsapi.errors import (
-    ArgumentError,
-    ArgumentTypeError,
     BackendError,
     DescriptorError,
 )
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads.descriptor import Descriptor, blaming
 from opsapi.workloads.execution import Executable
+from opsapi.workloads.operands import check_descriptor, checked_outputs, in_order
 
 __all__ = ["Support", "Workload", "supports"]
 
@@ -61,21 +58,17 @@ class Workload(Executable):
         threads: int | None = None,
         name: str | None = None,
     ) -> None:
-        if isinstance(descriptor, type) or not isinstance(descriptor, Descriptor):
-            raise ArgumentTypeError(
-                "Workload needs a descriptor, such as workloads.Prelu(), but got "
-                f"{descriptor!r}"
-            )
+        check_descriptor("Workload", descriptor)
         self.descriptor = descriptor
         profile = Arithmetic.named(arithmetic)
         backend = chosen_backends(backend) or None
         name = type(descriptor).__name__ if name is None else str(name)
         with blaming(descriptor):
-            operands = _in_order(descriptor, inputs)
+            operands = in_order(descriptor, inputs, (TensorInfo, Constant))
             infos: list[Any] = [
                 x.info if isinstance(x, Constant) else x for x in operands
             ]
-            outputs = _checked_outputs(descriptor, outputs, descriptor.infer(*infos))
+            outputs = checked_outputs(descriptor, outputs, descriptor.infer(*infos))
             if hasattr(descriptor, "check_constants"):
                 descriptor.check_constants(operands)
             function = descriptor.bind(infos, outputs, profile.in_layer(name))
@@ -134,49 +127,3 @@ def supports(
     except (BackendError, DescriptorError) as error:
         return Support(str(error))
     return Support()
-
-
-def _in_order(descriptor: Descriptor, inputs: Any) -> list[Any]:
-    """List the operands, with None for an optional one that a later one follows."""
-    signature = inspect.signature(descriptor.infer)
-    try:
-        named = isinstance(inputs, Mapping)
-        inputs = inputs if named else list(inputs)
-        bound = signature.bind(**inputs) if named else signature.bind(*inputs)
-    except TypeError as error:
-        names = ", ".join(signature.parameters)
-        raise ArgumentError(
-            f"inputs must be a list or dict of {names}; {error}"
-        ) from None
-    bound.apply_defaults()
-    optional = [p.default is None for p in signature.parameters.values()]
-    for x, may_lack in zip_longest(bound.args, optional[: len(bound.args)]):
-        if not (isinstance(x, TensorInfo | Constant) or (x is None and may_lack)):
-            raise ArgumentError(
-                f"each input must be a TensorInfo or a Constant, not {type(x).__name__}"
-            )
-    operands = list(bound.args)
-    while operands and operands[-1] is None:
-        operands.pop()
-    return operands
-
-
-def _checked_outputs(descriptor: Descriptor, given: Any, inferred: Infos) -> Infos:
-    if given is None:
-        return inferred
-    kinds = list(map(type, given)) if isinstance(given, Sequence) else None
-    if kinds != [TensorInfo] * len(inferred):
-        raise ArgumentError(
-            f"outputs must be a list of {len(inferred)} TensorInfo but got {given!r}"
-        )
-    for position, (info, wanted) in enumerate(zip(given, inferred, strict=True)):
-        if info.shape != wanted.shape:
-            raise ArgumentError(
-                f"output {position} must have shape {wanted.shape} but got {info.shape}"
-            )
-        if info.dtype != wanted.dtype and not getattr(descriptor, "converts", False):
-            raise ArgumentError(
-                f"output {position} must be {wanted.dtype} but got {info.dtype}; "
-                "Quantize and Dequantize change types"
-            )
-    return given

@@ -1,0 +1,1 @@
+"""Finding out why results differ: compare, diagnose, evaluate, export."""

@@ -1,0 +1,6 @@
+"""Graphs of descriptors, and the models that execute them."""
+
+from opsapi.network.builder import *
+from opsapi.network.control import *
+from opsapi.network.graph import *
+from opsapi.network.source import *

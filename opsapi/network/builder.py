@@ -1,0 +1,502 @@
+"""`Network`: a graph of descriptors, and the way to build one."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import Array, is_array, is_float
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
+from opsapi.network import flow
+from opsapi.network.control import Deferred
+from opsapi.network.evaluation import bound, evaluate, needed
+from opsapi.network.graph import (
+    Convert,
+    Layer,
+    Node,
+    Reinterpret,
+    Tensor,
+    Undecided,
+    Value,
+    Variable,
+    as_tensors,
+)
+from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
+from opsapi.workloads import Descriptor
+from opsapi.workloads.descriptor import blaming
+from opsapi.workloads.operands import check_descriptor, checked_outputs, in_order
+
+__all__ = ["Network"]
+
+MAX_TRIPS = 100_000
+_MOST_NESTED = 32
+_LARGEST_SETTING = 64
+
+
+class NeedsInputs(BaseException):
+    """The network can be built only for given values of the inputs in ``args``."""
+
+
+class Network:
+    """A graph of descriptors. Each layer is checked as it is added.
+
+    ``arithmetic`` is the profile that `value` follows, and the default of a `Model`.
+    A loop that makes ``max_trips`` trips without ending is an error.
+    """
+
+    def __init__(
+        self, *, arithmetic: Arithmetic | str = "litert", max_trips: int = MAX_TRIPS
+    ) -> None:
+        self.arithmetic, self.max_trips = Arithmetic.named(arithmetic), max_trips
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Tensor] = []
+        self.layers: list[Layer] = []
+        self.nodes: list[Node] = []
+        self.producers: dict[Tensor, Layer] = {}
+        self.labels: dict[str | int, Tensor] = {}
+        """Tensors by name, and by their index in the file."""
+        self.variables: dict[str, Variable] = {}
+        self.state: dict[str, Tensor] = {}
+        """What each variable holds after the layers so far."""
+        self.parent: Network | None = None
+        self.is_running = False
+        """Whether this is a deferred node's network, whose every value is known."""
+        self.specializes = False
+        """Whether its builder will start again, given the values of some inputs."""
+        self._values: dict[Tensor, Any] = {}
+        self._names: set[str] = set()
+        self._open: list[str] = []
+        self._initializing = False
+
+    # Tensors
+
+    def input(self, info: TensorInfo, /, *, name: str | None = None) -> Tensor:
+        """Add an input."""
+        if not isinstance(info, TensorInfo):
+            raise ArgumentTypeError(f"an input needs a TensorInfo but got {info!r}")
+        self.inputs.append(Tensor(self, info))
+        return self.label(self.inputs[-1], name=name or info.name)
+
+    def constant(
+        self, values: Any, /, info: TensorInfo | None = None, **quantization: Any
+    ) -> Tensor:
+        """Add a `Constant`, or an array with the keywords that `Constant` takes.
+
+        ``info`` may describe it instead. Then ``values`` may also be a function that
+        returns the array, and is not called before that is needed.
+        """
+        name = quantization.pop("name", info and info.name)
+        if info is None or not callable(values):
+            if not isinstance(values, Constant):
+                values = Constant(values, **quantization)
+            if info is not None and info.spec != values.info.spec:
+                raise ArgumentError(f"{info} does not describe {values}")
+            values, info = values.array, info or values.info
+        return self.label(Tensor(self, info, decided=True, stored=values), name=name)
+
+    def zeros(self, info: TensorInfo, /) -> Tensor:
+        """Add a constant whose stored values are all 0."""
+        return self.constant(partial(np.zeros, info.shape, info.dtype), info)
+
+    def output(self, *tensors: Tensor, **named: Tensor) -> None:
+        """Add outputs; a keyword names one."""
+        self.outputs += map(self._own, tensors)
+        self.outputs += [self.label(self._own(y), name=n) for n, y in named.items()]
+
+    def label(
+        self, tensor: Tensor, /, *, name: str | None = None, index: int | None = None
+    ) -> Tensor:
+        """Let a recording find a tensor by a name or an index. It may have several.
+
+        Inside a node this does nothing: a branch's tensors are not the file's own.
+        """
+        if not self._open:
+            for key in (name, index):
+                if key is not None:
+                    self.labels.setdefault(key, tensor)
+            tensor.name = tensor.name or name
+            tensor.index = index if tensor.index is None else tensor.index
+        return tensor
+
+    def _own(self, x: Any) -> Tensor:
+        if isinstance(x, Constant) or is_array(x):
+            return self.constant(x)
+        if not isinstance(x, Tensor):
+            raise ArgumentTypeError(
+                f"expected a tensor, a Constant or an array but got {type(x).__name__}"
+            )
+        if x.network is not self and x.network not in self._lineage():
+            raise ArgumentError(f"{x} belongs to another network")
+        return x
+
+    def _lineage(self) -> list[Network]:
+        return [self, *(self.parent._lineage() if self.parent else [])]
+
+    # Layers
+
+    def add(
+        self,
+        descriptor: Descriptor,
+        /,
+        *inputs: Any,
+        outputs: TensorInfo | Infos | None = None,
+        like: TensorInfo | Sequence[TensorInfo | None] | None = None,
+        quantized: tuple[float, int] | None = None,
+        name: str | None = None,
+        **named: Any,
+    ) -> Any:
+        """Add a layer, and return its output, or a tuple if it has several.
+
+        Inputs go by position or by name; an array or a `Constant` becomes a constant.
+        Where the outputs are not as inferred, give one of three: ``outputs``, in full;
+        ``like``, whose types and quantization they take; or ``quantized``, a scale and
+        a zero point.
+        """
+        check_descriptor("Network.add", descriptor)
+        given = [x if x is None else self._own(x) for x in inputs]
+        named = {key: x if x is None else self._own(x) for key, x in named.items()}
+        with blaming(descriptor):
+            operands = in_order(
+                descriptor, _merged(descriptor, given, named), (Tensor,)
+            )
+        convert = partial(_one_layer, descriptor, outputs, like, quantized)
+        if self._open:
+            results = convert(self, *operands)
+        else:
+            kind = type(descriptor).__name__
+            results = self._node(convert, operands, kind, name, None, [None])
+            self.label(results[0], name=self.nodes[-1].name)
+        return results[0] if len(results) == 1 else results
+
+    def reinterpret(self, x: Tensor, info: TensorInfo, /) -> Tensor:
+        """Give the stored values of ``x`` the quantization of ``info``."""
+        info = replace(info, shape=x.shape, name=x.info.name)
+        if info == x.info:
+            return x
+        if x.stored is not None and info.dtype == x.dtype:
+            return Tensor(self, info, decided=True, stored=x.stored)
+        return self.add(Reinterpret(), x, outputs=info)
+
+    def append(
+        self,
+        descriptor: Any,
+        inputs: Sequence[Tensor | None],
+        outputs: Sequence[TensorInfo | None],
+    ) -> tuple[Tensor, ...]:
+        """Add a layer unchecked. An output of None has a shape that a run decides."""
+        decided = getattr(descriptor, "measures", False) or all(
+            x is None or x.decided for x in inputs
+        )
+        results = tuple(Tensor(self, y, y is not None, decided) for y in outputs)
+        self.layers.append(Layer(descriptor, tuple(inputs), results, self.layer_name))
+        self.producers.update(dict.fromkeys(results, self.layers[-1]))
+        return results
+
+    @property
+    def layer_name(self) -> str:
+        """The name of the outermost node that is being added."""
+        return self._open[0]
+
+    def node(
+        self,
+        convert: Convert,
+        /,
+        *inputs: Tensor | None,
+        kind: str,
+        outputs: Sequence[TensorInfo | None],
+        name: str | None = None,
+        position: int | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Add one operator of a file: the layers that ``convert(net, *inputs)`` adds.
+
+        If that needs a shape or a value that depends on data, it is called in each run
+        instead, with another ``net``, where all is known. So it must use no tensor but
+        those passed to it. ``outputs`` has what the file declares of each, or None.
+        """
+        try:
+            return self._node(convert, inputs, kind, name, position, outputs)
+        except (ArgumentError, ArgumentTypeError, DescriptorError, ModelError) as error:
+            number = len(self.nodes) if position is None else position
+            where = f"{name!r}" if self.is_running else f"operator {number}"
+            raise ModelError(f"{where} ({kind}): {error}") from None
+
+    def _node(
+        self,
+        convert: Convert,
+        inputs: Sequence[Tensor | None],
+        kind: str,
+        name: str | None,
+        position: int | None,
+        declared: Sequence[TensorInfo | None],
+    ) -> tuple[Tensor, ...]:
+        if len(self._open) >= _MOST_NESTED:
+            raise ArgumentError(f"subgraphs are nested over {_MOST_NESTED} deep")
+        position = len(self.nodes) if position is None else position
+        name = name or f"{kind}_{position}"
+        name = f"{name}#{position}" if name in self._names else name
+        start, state = len(self.layers), dict(self.state)
+        self._open.append(name)
+        try:
+            results = as_tensors(
+                convert(self, *(x and self._shaped(x) for x in inputs))
+            )
+        except Undecided:
+            self._undo(start, state)
+            if self.is_running and self.parent is None:
+                raise
+            results = self._defer(convert, inputs, kind, declared)
+        except BaseException:
+            self._undo(start, state)
+            raise
+        finally:
+            self._open.pop()
+        if not self._open:
+            self._names.add(name)
+            layers = tuple(self.layers[start:])
+            self.nodes.append(
+                Node(position, kind, name, tuple(inputs), results, layers)
+            )
+        return results
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        if self._own(x).shaped:
+            return x
+        array, info = self.described(x)
+        return Tensor(self, info, decided=True, stored=array)
+
+    def _undo(self, start: int, state: dict[str, Tensor]) -> None:
+        del self.layers[start:]
+        declared = self._lineage()[-1].variables
+        self.state = {n: state.get(n) or declared[n].start for n in self.state}
+
+    def _defer(
+        self,
+        convert: Convert,
+        inputs: Sequence[Tensor | None],
+        kind: str,
+        declared: Sequence[TensorInfo | None],
+    ) -> tuple[Tensor, ...]:
+        descriptor = Deferred(convert=convert, kind=kind, variables=tuple(self.state))
+        held, count = self.state.values(), len(declared)
+        infos = [*[None] * count, *(x.info for x in held)]
+        results = self.append(descriptor, [*inputs, *held], infos)
+        self.state = dict(zip(self.state, results[count:], strict=True))
+        for tensor, info in zip(results, declared, strict=False):
+            tensor.declared = info
+        return results[:count]
+
+    # Values
+
+    def value(self, tensor: Tensor, /) -> Array | None:
+        """Return a tensor's array if constants and shapes decide it, or else None."""
+        return self.described(tensor).array if tensor.decided else None
+
+    def known(self, tensor: Tensor, /) -> Array:
+        """Return a tensor's array, for a node that cannot be built without it."""
+        return self.described(tensor).array
+
+    def described(self, tensor: Tensor, /) -> Value:
+        """Return what `known` does, and its description."""
+        root = self._lineage()[-1]
+        if not tensor.decided:
+            _, leaves = needed([tensor], lambda x: x.decided or not x.shaped)
+            free = [x for x in leaves if not x.decided]
+            if root.specializes and all(x in root.inputs and _setting(x) for x in free):
+                raise NeedsInputs(*map(root.inputs.index, free))
+            raise Undecided(f"the value of {tensor} depends on data")
+        function_of = partial(bound, arithmetic=self.arithmetic)
+        (held,) = evaluate([tensor], root._values, function_of)
+        return Value(held, tensor.info) if tensor.shaped else held
+
+    def forget_values(self) -> None:
+        """Free what `value` has computed."""
+        self._values.clear()
+
+    # State
+
+    def variable(self, name: str, initial: Any, /) -> None:
+        """Declare state, which starts from a constant. Declared again, it stays."""
+        lineage = self._lineage()
+        root = lineage[-1]
+        if name in self.state:
+            return
+        initial = self._own(initial)
+        if not initial.decided or root.is_running:
+            raise ArgumentError(f"the variable {name!r} must start from a constant")
+        start = Tensor(root, initial.info, name=name)
+        root.variables[name] = Variable(name, start, initial)
+        for net in lineage:
+            net.state[name] = start
+
+    def read(self, name: str, /) -> Tensor:
+        """Return what a variable holds at this point."""
+        if name not in self.state:
+            raise ArgumentError(f"the variable {name!r} is read before it has a value")
+        if self._initializing:
+            return self._lineage()[-1].variables[name].initial
+        return self.state[name]
+
+    def assign(self, name: str, value: Any, /) -> None:
+        """Let a variable hold ``value`` from here on. A new one starts from zeros."""
+        value = self._own(value)
+        self.variable(name, self.zeros(replace(value.info, name=None)))
+        if value.info.spec != self.state[name].info.spec:
+            raise ArgumentError(
+                f"the variable {name!r} is {self.state[name].info.spec} and cannot "
+                f"hold {value.info.spec}"
+            )
+        if not self._initializing:
+            self.state[name] = value
+        elif value.decided:
+            variables = self._lineage()[-1].variables
+            variables[name] = replace(variables[name], initial=value)
+        else:
+            raise ArgumentError(f"the variable {name!r} must start from a constant")
+
+    @contextmanager
+    def initializing(self) -> Iterator[None]:
+        """Inside this block, `assign` sets what a variable starts from."""
+        before, self._initializing = self._initializing, True
+        try:
+            yield
+        finally:
+            self._initializing = before
+
+    # Control flow
+
+    def branch(
+        self, condition: Tensor, then: Convert, otherwise: Convert, /, *inputs: Any
+    ) -> tuple[Tensor, ...]:
+        """Give the results of ``then(net, *inputs)`` if the condition holds.
+
+        Else give those of ``otherwise``. Both may use tensors of this network too.
+        """
+
+        def convert(net: Network, test: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+            return flow.branch(net, test, then, otherwise, given)
+
+        return self._control(convert, (condition, *inputs), "If")
+
+    def loop(
+        self,
+        condition: Convert | None,
+        body: Convert,
+        /,
+        *inputs: Any,
+        trips: int | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Replace ``inputs`` by ``body(net, *inputs)`` while the condition holds.
+
+        That is ``condition(net, *inputs)``; ``trips`` ends the loop too. Any further
+        results of the body are stacked along a new first axis, and returned last.
+        """
+
+        def convert(net: Network, *given: Tensor) -> tuple[Tensor, ...]:
+            return flow.loop(net, condition, body, given, trips)
+
+        return self._control(convert, inputs, "While")
+
+    def _control(
+        self, convert: Callable[..., Any], inputs: Sequence[Any], kind: str
+    ) -> tuple[Tensor, ...]:
+        given = list(map(self._own, inputs))
+        if self._open:
+            return convert(self, *map(self._shaped, given))
+        return self._node(partial(_at_once, convert), given, kind, None, None, [])
+
+    def inner(self) -> Network:
+        """Start the network of a branch or a loop."""
+        net = Network(arithmetic=self.arithmetic, max_trips=self.max_trips)
+        net.parent, net._open = self, [*self._open, ""]
+        if len(net._open) >= _MOST_NESTED:
+            raise ModelError(f"subgraphs are nested over {_MOST_NESTED} deep")
+        return net
+
+    def running(self, arithmetic: Arithmetic) -> Network:
+        """Start the network in which a deferred node is converted and computed."""
+        net = Network(arithmetic=arithmetic, max_trips=self.max_trips)
+        net.is_running = True
+        return net
+
+
+def _at_once(convert: Convert, net: Network, *inputs: Tensor) -> Any:
+    try:
+        return convert(net, *inputs)
+    except Undecided as error:
+        raise ArgumentError(f"{error}; build this inside Network.node") from None
+
+
+def _setting(x: Tensor) -> bool:
+    """Tell whether an input looks like a shape, an axis or a scale, and not data."""
+    few = math.prod(x.shape) <= _LARGEST_SETTING
+    return few and (len(x.shape) <= 1 or not (is_float(x.dtype) or x.info.quantized))
+
+
+def _merged(descriptor: Descriptor, given: list[Any], named: Mapping[str, Any]) -> Any:
+    """Join the inputs that came by position and by name."""
+    if not named:
+        return given
+    first = dict(
+        zip(inspect.signature(descriptor.infer).parameters, given, strict=False)
+    )
+    if len(first) < len(given) or first.keys() & named.keys():
+        raise ArgumentError("an input is given both by position and by name")
+    return first | dict(named)
+
+
+def _one_layer(
+    descriptor: Any,
+    outputs: Any,
+    like: Any,
+    quantized: tuple[float, int] | None,
+    net: Network,
+    *inputs: Tensor | None,
+) -> tuple[Tensor, ...]:
+    inputs = tuple(x and net._shaped(x) for x in inputs)
+    with blaming(descriptor):
+        inferred = descriptor.infer(*(x and x.info for x in inputs))
+        infos = checked_outputs(
+            descriptor, _wanted(inferred, outputs, like, quantized), inferred
+        )
+        if hasattr(descriptor, "check_constants"):
+            descriptor.check_constants([x and _operand(net, x) for x in inputs])
+    return net.append(descriptor, inputs, infos)
+
+
+def _operand(net: Network, x: Tensor) -> Constant | TensorInfo:
+    """Show a descriptor the values of an input that could be indices."""
+    plain = x.decided and not (is_float(x.dtype) or x.info.quantized)
+    return Constant(net.known(x)) if plain else x.info
+
+
+def _wanted(
+    inferred: Infos, outputs: Any, like: Any, quantized: tuple[float, int] | None
+) -> Any:
+    if sum(option is not None for option in (outputs, like, quantized)) > 1:
+        raise ArgumentError("give just one of outputs, like and quantized")
+    if quantized is not None:
+        scale, zero_point = quantized
+        return [
+            TensorInfo(y.shape, y.dtype, scale=scale, zero_point=zero_point)
+            for y in inferred
+        ]
+    if like is None:
+        return [outputs] if isinstance(outputs, TensorInfo) else outputs
+    models = [like] * len(inferred) if isinstance(like, TensorInfo) else like
+    if len(models) != len(inferred):
+        raise ArgumentError(f"has {len(inferred)} outputs, not {len(models)}")
+    return [
+        y if model is None else _reshaped(model, y)
+        for model, y in zip(models, inferred, strict=True)
+    ]
+
+
+def _reshaped(model: TensorInfo, y: TensorInfo) -> TensorInfo:
+    return model if model.shape == y.shape else replace(model, shape=y.shape)

@@ -1,0 +1,152 @@
+"""Layers that decide at run time what runs: branches, loops, and nodes put off.
+
+In place of ``bind``, each has ``controlling(layer, arithmetic, prepare)``, where
+``prepare(inputs, outputs)`` gives the function between tensors of an inner network.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from opsapi.arrays import HOST, Array, move
+from opsapi.errors import ModelError
+from opsapi.network.graph import Convert, Layer, Tensor, Value, as_tensors
+from opsapi.quant import Arithmetic, Function
+
+if TYPE_CHECKING:
+    from opsapi.network.builder import Network
+
+__all__ = ["Deferred", "If", "While"]
+
+Prepare: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Function]
+
+
+def holds(condition: Array) -> bool:
+    return bool(move(condition, HOST).item())
+
+
+def check_trips(name: str, trips: int, most: int) -> None:
+    if trips >= most:
+        raise ModelError(
+            f"the loop {name!r} has not ended after {most:,} trips; if it does end, "
+            "raise max_trips"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class If:
+    """Run ``then`` or ``otherwise``.
+
+    The inputs are the condition, the inputs of both networks, and ``captures``: the
+    outer tensors that their layers use.
+    """
+
+    then: Network
+    otherwise: Network
+    captures: tuple[Tensor, ...]
+
+    def controlling(
+        self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
+    ) -> Function:
+        then, otherwise = (
+            prepare([*net.inputs, *self.captures], net.outputs)
+            for net in (self.then, self.otherwise)
+        )
+        return lambda test, *arrays: (then if holds(test) else otherwise)(*arrays)
+
+
+@dataclass(frozen=True, kw_only=True)
+class While:
+    """Run ``body`` while ``condition`` holds, and at most ``trips`` times.
+
+    The inputs are the first values of the inputs of both networks, and ``captures``:
+    the outer tensors that their layers use. The body gives the next values. Any
+    further outputs of it are stacked, a row for each trip.
+    """
+
+    condition: Network | None
+    body: Network
+    trips: int | None
+    captures: tuple[Tensor, ...]
+
+    def controlling(
+        self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
+    ) -> Function:
+        test, body = (
+            prepare([*net.inputs, *self.captures], net.outputs) if net else None
+            for net in (self.condition, self.body)
+        )
+        count = len(self.body.inputs)
+
+        def run(*arrays: Array) -> tuple[Any, ...]:
+            assert body is not None
+            carried, captured, trips = arrays[:count], arrays[count:], 0
+            rows: list[list[Array]] = [[] for _ in self.body.outputs[count:]]
+            while trips != self.trips and (
+                test is None or holds(*test(*carried, *captured))
+            ):
+                check_trips(layer.name, trips, self.body.max_trips)
+                results = body(*carried, *captured)
+                carried, trips = results[:count], trips + 1
+                for column, row in zip(rows, results[count:], strict=True):
+                    column.append(move(row, HOST))
+            ends = self.body.outputs[count:], layer.outputs[count:]
+            return *carried, *map(_stacked, rows, *ends)
+
+        return run
+
+
+def _stacked(rows: list[Array], row: Tensor, whole: Tensor) -> Any:
+    array = np.stack(rows) if rows else np.zeros((0, *row.shape), row.dtype)
+    if whole.shaped:
+        return array
+    return Value(array, replace(row.info, shape=array.shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deferred:
+    """A node whose shapes depend on data. It is converted anew in each run.
+
+    The last inputs and outputs are the values of ``variables``.
+    """
+
+    convert: Convert
+    kind: str
+    variables: tuple[str, ...]
+
+    def controlling(
+        self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
+    ) -> Function:
+        count = len(layer.inputs) - len(self.variables)
+
+        def run(*arrays: Any) -> tuple[Any, ...]:
+            net = layer.outputs[0].network.running(arithmetic)
+            given = iter(arrays)
+            inputs = [x and _constant(net, x, next(given)) for x in layer.inputs]
+            net.state = dict(
+                zip(self.variables, as_tensors(inputs[count:]), strict=True)
+            )
+            wanted = [None] * (len(layer.outputs) - len(self.variables))
+            results = net.node(
+                self.convert,
+                *inputs[:count],
+                kind=self.kind,
+                name=layer.name,
+                outputs=wanted,
+            )
+            tensors = [*results, *(net.state[name] for name in self.variables)]
+            return tuple(
+                net.known(y) if declared.shaped else net.described(y)
+                for y, declared in zip(tensors, layer.outputs, strict=True)
+            )
+
+        return run
+
+
+def _constant(net: Network, tensor: Tensor, held: Any) -> Tensor:
+    array, info = (held, tensor.info) if tensor.shaped else held
+    return Tensor(net, info, decided=True, stored=move(array, HOST))

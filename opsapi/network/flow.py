@@ -1,0 +1,165 @@
+"""Building branches and loops.
+
+One whose tensors keep their shapes becomes a layer that holds networks. Any other is
+followed as far as its conditions are known, which in a run is all the way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from opsapi.errors import ArgumentError
+from opsapi.network.control import If, While, check_trips, holds
+from opsapi.network.evaluation import needed
+from opsapi.network.graph import Convert, Tensor, Undecided, as_tensors
+from opsapi.quant import TensorInfo
+from opsapi.workloads import Stack
+
+if TYPE_CHECKING:
+    from opsapi.network.builder import Network
+
+Tensors = tuple[Tensor, ...]
+
+_MOST_UNROLLED = 64
+
+
+def branch(
+    net: Network, condition: Tensor, then: Convert, otherwise: Convert, inputs: Tensors
+) -> Tensors:
+    _check_condition(condition)
+    if not condition.decided:
+        with suppress(Undecided, ArgumentError):
+            return _if_layer(net, condition, then, otherwise, inputs)
+    return as_tensors(
+        (then if holds(net.known(condition)) else otherwise)(net, *inputs)
+    )
+
+
+def _if_layer(
+    net: Network, condition: Tensor, then: Convert, otherwise: Convert, inputs: Tensors
+) -> Tensors:
+    first, second = _inner(net, [then, otherwise], inputs)
+    infos = _infos(first.outputs)
+    if infos != _infos(second.outputs):
+        raise Undecided("the branches give different shapes")
+    captures = _captures(first, second)
+    layer = If(then=first, otherwise=second, captures=captures)
+    operands = (condition, *inputs, *net.state.values(), *captures)
+    return _take_state(net, net.append(layer, operands, infos), len(infos))
+
+
+def loop(
+    net: Network,
+    condition: Convert | None,
+    body: Convert,
+    inputs: Tensors,
+    trips: int | None,
+) -> Tensors:
+    if condition is None and trips is None:
+        raise ArgumentError("a loop needs a condition, or a number of trips")
+    with suppress(Undecided):
+        return _while_layer(net, condition, body, inputs, trips)
+    return _unrolled(net, condition, body, inputs, trips)
+
+
+def _while_layer(
+    net: Network,
+    condition: Convert | None,
+    body: Convert,
+    inputs: Tensors,
+    trips: int | None,
+) -> Tensors:
+    step, *test = _inner(net, [body, condition] if condition else [body], inputs)
+    count, last = len(inputs), len(step.outputs) - len(net.state)
+    if last < count:
+        raise ArgumentError(f"the loop carries {count} tensors; its body gives {last}")
+    rows = step.outputs[count:last]
+    step.outputs[count:] = [*step.outputs[last:], *rows]
+    carried = _infos(step.inputs)
+    if carried != _infos(step.outputs[: len(carried)]):
+        raise Undecided("the loop changes shapes")
+    for inner in test:
+        if inner.outputs[1:] != inner.inputs[count:]:
+            raise Undecided("the condition changes state")
+        del inner.outputs[1:]
+        _check_condition(inner.outputs[0])
+    stacks = [
+        None if test else replace(row, shape=(trips or 0, *row.shape))
+        for row in _infos(rows)
+    ]
+    captures = _captures(step, *test)
+    layer = While(
+        condition=test[0] if test else None, body=step, trips=trips, captures=captures
+    )
+    operands = (*inputs, *net.state.values(), *captures)
+    results = net.append(layer, operands, [*carried, *stacks])
+    return _take_state(net, results, len(carried))
+
+
+def _unrolled(
+    net: Network,
+    condition: Convert | None,
+    body: Convert,
+    inputs: Tensors,
+    trips: int | None,
+) -> Tensors:
+    count, carried = len(inputs), inputs
+    rows: list[Tensors] = []
+    while len(rows) != trips and (
+        condition is None or holds(net.known(*as_tensors(condition(net, *carried))))
+    ):
+        if len(rows) == _MOST_UNROLLED and not net.is_running:
+            raise Undecided("the loop is too long to unroll")
+        check_trips(net.layer_name, len(rows), net.max_trips)
+        results = as_tensors(body(net, *carried))
+        carried = results[:count]
+        rows.append(results[count:])
+    if not rows:  # Only the body can tell what it would have stacked.
+        (step,) = _inner(net, [body], inputs)
+        extra = step.outputs[count : len(step.outputs) - len(net.state)]
+        return *carried, *(
+            net.zeros(replace(y, shape=(0, *y.shape))) for y in _infos(extra)
+        )
+    columns = zip(*rows, strict=True)
+    return *carried, *(net.add(Stack(axis=0), *column) for column in columns)
+
+
+def _inner(net: Network, converts: Sequence[Convert], inputs: Tensors) -> list[Network]:
+    """Build networks that take ``inputs`` and the variables, and give those last."""
+    names, built = list(net.state), []
+    for convert in converts:
+        inner = net.inner()
+        given = [inner.input(replace(x.info, name=None)) for x in inputs]
+        inner.state = {n: inner.input(x.info) for n, x in net.state.items()}
+        results = as_tensors(convert(inner, *given))
+        inner.output(*results, *(inner.state[name] for name in names))
+        built.append(inner)
+    # A variable that one of them declared must be passed to all.
+    return built if names == list(net.state) else _inner(net, converts, inputs)
+
+
+def _infos(tensors: Sequence[Tensor]) -> list[TensorInfo]:
+    return [replace(tensor.info, name=None) for tensor in tensors]
+
+
+def _captures(*networks: Network) -> Tensors:
+    """List the outer tensors that networks use, but for constants."""
+    outputs = [y for net in networks for y in net.outputs]
+    _, leaves = needed(outputs, lambda x: x.network not in networks)
+    return tuple(x for x in leaves if x.network not in networks and not x.decided)
+
+
+def _take_state(net: Network, results: Tensors, end: int) -> Tensors:
+    """Assign the variables the results before ``end``, and return the others."""
+    start = end - len(net.state)
+    net.state = dict(zip(net.state, results[start:end], strict=True))
+    return results[:start] + results[end:]
+
+
+def _check_condition(condition: Tensor) -> None:
+    if math.prod(condition.shape) != 1:
+        raise ArgumentError(f"a condition must be one value but got {condition}")

@@ -1,0 +1,45 @@
+"""What a model is made from: its interface, and a way to build its network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from opsapi.network.graph import Convert
+from opsapi.quant import TensorInfo
+from opsapi.workloads import Descriptor
+
+__all__ = ["Custom", "Port", "Source"]
+
+Custom: TypeAlias = Mapping[str, Callable[..., Descriptor]]
+"""For each custom operator's name, what makes its descriptor from its options."""
+
+
+class Port(NamedTuple):
+    """An input or an output as a file declares it."""
+
+    info: TensorInfo
+    """Its name, type and quantization, with some length in each open dimension."""
+    dims: tuple[int | None, ...] | None
+    """Its shape, with None for each open dimension; None if even the rank is open."""
+
+    @staticmethod
+    def fixed(info: TensorInfo, /) -> Port:
+        return Port(info, info.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A model's file, as its reader understands it."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    build: Convert
+    """``build(net, *inputs)`` adds the nodes. It runs once for each set of shapes."""
+    arithmetic: str
+    """The profile that holds unless the user names another."""
+    signature: str | None = None
+    signatures: tuple[str, ...] = ()
+    external: tuple[Any, ...] = ()
+    """The bytes that were read from other files, which tell models apart as well."""
