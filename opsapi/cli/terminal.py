@@ -1,0 +1,65 @@
+"""All that the command prints. Text from files cannot steer the terminal."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+import click
+import numpy as np
+
+from opsapi.files import printable
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    FINDING = 3
+    """The work was done, and found what a script should not pass over."""
+    INTERRUPTED = 130
+
+
+def show(as_json: bool, report: Mapping[str, Any], lines: Iterable[str]) -> None:
+    """Print a result: the report as one JSON object, or else the lines."""
+    if as_json:
+        click.echo(json.dumps(_plain(report), indent=2, allow_nan=False))
+        return
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        data = printable(line).encode(encoding, "backslashreplace")
+        click.echo(data.decode(encoding))
+
+
+def complain(message: object) -> None:
+    words = " ".join(str(message).split("\n"))
+    click.echo(f"opsapi: error: {printable(words.strip())}", err=True)
+
+
+def ran_with(model: Any) -> dict[str, str]:
+    """The fields that every report about a model has."""
+    return {"backend": str(model.backend), "arithmetic": str(model.arithmetic)}
+
+
+def heading(path: object, model: Any) -> str:
+    """The line that every text about a model starts with."""
+    return "{}: backend {backend}, arithmetic {arithmetic}".format(
+        path, **ran_with(model)
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Turn arrays and paths into JSON's types. JSON has no NaN or infinity: null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, int | float | None) else str(value)

@@ -1,0 +1,185 @@
+"""Data sets of any form, as a stream of batches that are not yet decoded."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import HOST, Array, is_array, move
+from opsapi.data.arrays import Rows, opened_arrays
+from opsapi.data.folders import listing
+from opsapi.data.inputs import keys_for
+from opsapi.data.slots import Slot, dimensions
+from opsapi.errors import ArgumentError, ArgumentTypeError
+
+_TRUTH_KEYS = ("labels", "label", "y", "targets", "target", "y_test")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some samples: a stack for each input, or else a list of single ones."""
+
+    names: Sequence[int | str]
+    """Each one's position in the data set, or its path within the folder."""
+    truth: Array | None
+    stacks: tuple[Array, ...] | None = None
+    singles: Sequence[Any] = ()
+
+
+class Dataset(ExitStack):
+    """Samples, and perhaps their classes. `opsapi.evaluate` lists the forms of ``data``.
+
+    It is a context manager, since a file stays open while it is read.
+    """
+
+    def __init__(
+        self, data: Any, slots: Sequence[Slot], labels: Sequence[str] | None = None
+    ) -> None:
+        super().__init__()
+        self.length: int | None = None
+        self.classes = None if labels is None else len(labels)
+        self.truth_words = "the numbers given"
+        self._slots = slots
+        self._stacks: Sequence[Array] | None = None
+        self._truth: Any = None
+        self._folder: Path | None = None
+        self._items: Iterable[Any] = ()
+        with ExitStack() as opened:
+            self._take(data, labels, opened)
+            self.push(opened.pop_all())
+
+    @property
+    def stacked(self) -> bool:
+        return self._stacks is not None
+
+    def _take(self, data: Any, labels: Sequence[str] | None, opened: ExitStack) -> None:
+        if isinstance(data, str | os.PathLike) and Path(data).is_dir():
+            self._folder = Path(data)
+            found = listing(self._folder, labels)
+            self._items, self._truth, self.classes, self.truth_words = found
+            self.length = len(found.files)
+        elif isinstance(data, str | os.PathLike):
+            self._take_named(opened.enter_context(opened_arrays(data)), data)
+        elif isinstance(data, Mapping):
+            self._take_named(data, "the data")
+        elif is_array(data):
+            self._take_stacks([data], None)
+        elif isinstance(data, tuple) and data and is_array(data[0]):
+            self._take_stacks(*self._split(data))
+        elif isinstance(data, Iterable) or hasattr(data, "__getitem__"):
+            self._items = data
+            self.length = len(data) if isinstance(data, Sequence) else None
+        else:
+            raise ArgumentTypeError(
+                "the data must be a folder, an .npz, arrays or an iterable, but got "
+                f"{type(data).__name__}"
+            )
+
+    def _take_named(self, arrays: Mapping[str, Any], source: Any) -> None:
+        names = [slot.name for slot in self._slots]
+        keys = ["x_test", "y_test"] if {"x_test", "y_test"} <= {*arrays} else [*arrays]
+        candidates = [*_TRUTH_KEYS, f"arr_{len(names)}"]
+        truth = next((k for k in candidates if k in keys and k not in names), None)
+        chosen = keys_for(source, [key for key in keys if key != truth], self._slots)
+        self._take_stacks([arrays[key] for key in chosen], truth and arrays[truth])
+
+    def _take_stacks(self, stacks: Sequence[Any], truth: Any) -> None:
+        *self._stacks, self._truth = arrays = [
+            x if x is None or isinstance(x, Rows) else on_host(x)
+            for x in (*stacks, truth)
+        ]
+        shapes = [x.shape for x in arrays if x is not None]
+        if len({shape[:1] for shape in shapes}) > 1 or not shapes[0]:
+            raise ArgumentError(
+                "the samples and their labels must be stacked along a first axis of "
+                f"one length, but the shapes are {', '.join(map(dimensions, shapes))}"
+            )
+        self.length = shapes[0][0]
+
+    def _split(self, item: Any) -> tuple[Any, Any]:
+        """Tell the inputs from a label that may follow them."""
+        count = len(self._slots)
+        if not isinstance(item, tuple | list):
+            return [item], None
+        if len(item) == 2 and isinstance(item[0], tuple | list):
+            return item[0], item[1]
+        if len(item) not in (count, count + 1):
+            raise ArgumentError(
+                f"expected {count} input(s) and perhaps a label, but got {len(item)} "
+                "things together"
+            )
+        return item[:count], item[count] if len(item) > count else None
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Yield batches of at most ``size`` samples, reading no further ahead."""
+        if self._stacks is None and self._folder is None:
+            yield from self._iterated(size)
+            return
+        for start in range(0, self.length or 0, size):
+            rows = slice(start, min(start + size, self.length or 0))
+            truth = None if self._truth is None else _numbers(self._truth[rows])
+            if self._stacks is not None:
+                stacks = tuple(x[rows] for x in self._stacks)
+                yield Batch(range(rows.start, rows.stop), truth, stacks)
+            elif self._folder is not None:
+                names = self._items[rows]  # type: ignore[index]
+                yield Batch(names, truth, None, [[self._folder / n] for n in names])
+
+    def _iterated(self, size: int) -> Iterator[Batch]:
+        samples, start, labelled = self._singles(), 0, set()
+        while part := list(islice(samples, size)):
+            singles, truth = zip(*part, strict=True)
+            labelled |= {label is not None for label in truth}
+            if len(labelled) > 1:
+                raise ArgumentError("some samples have a label, and others have none")
+            names = range(start, start := start + len(part))
+            yield Batch(names, _numbers(truth) if True in labelled else None, None, singles)
+
+    def _singles(self) -> Iterator[tuple[Any, Any]]:
+        """Copy each sample, since an iterator may fill the same array again."""
+        for item in self._items:
+            inputs, label = self._split(item)
+            inputs = [np.array(on_host(x)) if is_array(x) else x for x in inputs]
+            label = None if label is None else np.array(on_host(label))
+            if count := self._rows(inputs[0], label):  # A data loader's own batch.
+                for k in range(count):
+                    one = None if label is None else label[k]
+                    yield [x[k] for x in inputs], one
+            else:
+                yield inputs, label
+
+    def _rows(self, x: Any, label: Array | None) -> int:
+        """Count the samples of a batch; give 0 for a single sample."""
+        if not is_array(x) or x.ndim != len(self._slots[0].shape) or len(x) < 2:
+            return 0
+        paired = label is None or label.shape[:1] == x.shape[:1]
+        return len(x) if paired and self._slots[0].stacks else 0
+
+
+def on_host(x: Any) -> Array:
+    try:
+        return np.asarray(move(x, HOST) if is_array(x) and not isinstance(x, np.ndarray) else x)
+    except ValueError as error:
+        raise ArgumentError(f"expected an array of numbers: {error}") from None
+
+
+def _numbers(truth: Any) -> Array:
+    """Give class numbers, from numbers or from one-hot rows."""
+    given = on_host(truth)
+    rows = given.reshape(len(given), -1)
+    if rows.dtype.kind in "biuf":
+        if rows.shape[1] == 1 and np.all(np.isfinite(rows) & (rows == np.floor(rows))):
+            return rows[:, 0].astype(np.int64)
+        if np.all((rows == 0) | (rows == 1)) and np.all(rows.sum(axis=1) == 1):
+            return rows.argmax(axis=1)
+    raise ArgumentError(
+        "each sample's label must be a class number or a one-hot row, but they start "
+        f"with {rows.ravel()[:4].tolist()}"
+    )
