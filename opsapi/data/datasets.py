@@ -34,7 +34,7 @@ class Batch:
 
 
 class Dataset(ExitStack):
-    """Samples, and perhaps their classes. `opsapi.evaluate` lists the forms of ``data``.
+    """Samples, and perhaps their classes, in a form that `opsapi.evaluate` takes.
 
     It is a context manager, since a file stays open while it is read.
     """
@@ -140,7 +140,9 @@ class Dataset(ExitStack):
             if len(labelled) > 1:
                 raise ArgumentError("some samples have a label, and others have none")
             names = range(start, start := start + len(part))
-            yield Batch(names, _numbers(truth) if True in labelled else None, None, singles)
+            yield Batch(
+                names, _numbers(truth) if True in labelled else None, None, singles
+            )
 
     def _singles(self) -> Iterator[tuple[Any, Any]]:
         """Copy each sample, since an iterator may fill the same array again."""
@@ -165,7 +167,9 @@ class Dataset(ExitStack):
 
 def on_host(x: Any) -> Array:
     try:
-        return np.asarray(move(x, HOST) if is_array(x) and not isinstance(x, np.ndarray) else x)
+        return np.asarray(
+            move(x, HOST) if is_array(x) and not isinstance(x, np.ndarray) else x
+        )
     except ValueError as error:
         raise ArgumentError(f"expected an array of numbers: {error}") from None
 

@@ -83,7 +83,9 @@ class Feeder:
             else:
                 samples.append(inputs)
                 kept.append(k)
-        return Fed(_grouped(samples) if self._stack else samples, kept, unreadable, words)
+        return Fed(
+            _grouped(samples) if self._stack else samples, kept, unreadable, words
+        )
 
     def _sample(self, parts: Sequence[Any], count: int) -> tuple[list[Arrays], str]:
         prefix = ""
@@ -134,7 +136,7 @@ class Feeder:
 def samples(
     model: Any, data: Any, /, preprocess: Preprocess = None, *, convert: bool = False
 ) -> Iterator[Arrays]:
-    """Yield a model's inputs for each sample of a data set; refuse an unreadable one."""
+    """Yield a model's inputs for each sample. An unreadable one is an error."""
     slots = slots_of(model)
     feeder = Feeder([slots], preprocess, convert)
     with Dataset(data, slots) as dataset:
@@ -159,7 +161,10 @@ def _opened(part: Any) -> Any:
 def _grouped(samples: Sequence[list[Arrays]]) -> list[list[Arrays]]:
     runs = groupby(samples, lambda sample: [x.shape for x in chain(*sample)])
     return [
-        [tuple(map(_joined, zip(*model, strict=True))) for model in zip(*run, strict=True)]
+        [
+            tuple(map(_joined, zip(*model, strict=True)))
+            for model in zip(*run, strict=True)
+        ]
         for _, run in runs
     ]
 

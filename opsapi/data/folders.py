@@ -74,7 +74,7 @@ def _by_name(names: Sequence[str], labels: Sequence[str]) -> list[int]:
             parts[_key(part)].add(number)
     if all(map(_is_number, names)) and not all(_key(name) in whole for name in names):
         return list(map(int, names))
-    numbers = []
+    numbers: list[int] = []
     for name in names:
         found = whole.get(_key(name)) or parts.get(_key(name), set())
         if len(found) != 1:

@@ -113,7 +113,7 @@ class Pipeline:
         return ", ".join([*geometry, *self._encoding()])
 
     def of_pixels(self, x: Array, /) -> Array:
-        """Return the samples for a uint8 array of one image or several, channels last."""
+        """Return the samples for the pixels of one image or several, channels last."""
         from PIL.Image import fromarray
 
         coloured = x.ndim > 2 and x.shape[-1] in _MODES

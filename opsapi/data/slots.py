@@ -76,7 +76,9 @@ class Slot:
         for y in layouts(x):
             with suppress(ArgumentError):
                 return self.shaped(y)
-        raise ArgumentError(f"the first model's {dimensions(x.shape)} does not fit the second's {self}")
+        raise ArgumentError(
+            f"the first model's {dimensions(x.shape)} does not fit the second's {self}"
+        )
 
 
 def layouts(x: Array) -> list[Array]:
