@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from opsapi import workloads
+from opsapi.quant import ViaFloat
 from opsapi.quant.profiles.family import FAMILIES, PROFILES
 
 HERE = Path(__file__).parent
@@ -73,7 +74,8 @@ def profiles():
         heading = f"`{name}` | {family.covers}"
         for profile, parent in PROFILES.items():
             rule = family.rule_of(profile)
-            if parent is None or rule != family.rule_of(parent):
+            usual = ViaFloat(ties="even") if profile == "onnx" else None
+            if rule != (family.rule_of(parent) if parent else usual):
                 yield f"| {heading} | {profile} | `{rule}` |"
                 heading = "|"
 

@@ -342,9 +342,8 @@ def test_edge_cases(profile):
         check("numpy", descriptor, inputs, expected, profile)
         check("cpu", descriptor, inputs, expected, profile)
 
-    ties = np.array(
-        [0, 2, 2, 0, -2, -2] if profile == "xnnpack" else [1, 2, 3, -1, -2, -3]
-    )
+    even = profile in ("xnnpack", "onnx")
+    ties = np.array([0, 2, 2, 0, -2, -2] if even else [1, 2, 3, -1, -2, -3])
     halves = Tensor(np.float32([0.5, 1.5, 2.5, -0.5, -1.5, -2.5]))
     expect(Quantize(), [halves], codes(ties + 3, zero_point=3))
     expect(Quantize(), [Tensor(np.float32([2.5] * 19))], codes([ties[2]] * 19))
@@ -356,7 +355,7 @@ def test_edge_cases(profile):
     x = codes([-10, -3, 0, 10])
     expect(Prelu(), [x, codes([2])], codes([-20, -6, 0, 10]))
     expect(Prelu(), [x, codes([-1], scale=0.5)], codes([5, 2, 0, 10]))
-    halved = codes([5, 2 if profile in ("armnn", "xnnpack") else 1, 0, 10])
+    halved = codes([5, 2 if even or profile == "armnn" else 1, 0, 10])
     expect(Activation(function="leaky_relu", alpha=-0.5), [x], halved)
     terms = [codes([5, 1, 0]), codes([-5, 0, -1])]
     expect(OF_TWO["add"], terms, codes([0, 127, -128], scale=2**-20))

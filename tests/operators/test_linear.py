@@ -361,7 +361,8 @@ def test_a_derived_rule_holds_for_its_whole_family(profile, dtype, descriptor, f
         return work.execute(x)[0][:, 0, 0, 0].tolist()
 
     assert quarters(np.int32([0]), "one") == [0, 0, 1, -1]
-    assert quarters(np.float32([0]), "other") == [0, -1, 1, -2]
+    rounded = [0, 0, 0, -2] if profile == "onnx" else [0, -1, 1, -2]
+    assert quarters(np.float32([0]), "other") == rounded
     with pytest.raises(DescriptorError, match=r"cannot follow .* with the bias"):
         quarters(np.float32([0]), "one")
 

@@ -325,7 +325,7 @@ def test_only_uint8_concat_has_a_formula_of_its_own(profile):
     # A tie, which the two orders of float32 steps put on different sides.
     x = Tensor(np.uint8([33]), scale=0.1, zero_point=0)
     for descriptor, code in [
-        (w.Concat(axis=0), 5 if profile == "armnn" else 6),
+        (w.Concat(axis=0), 5 if profile in ("armnn", "onnx") else 6),
         (w.Reshape(shape=(1,)), 5),
     ]:
         y = Tensor(np.uint8([code]), scale=0.6)

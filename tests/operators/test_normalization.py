@@ -133,7 +133,7 @@ def test_every_profile_is_near_the_real_result(descriptor, dtype, axis):
     for profile in PROFILES:
         # LiteRT's int16 softmax keeps whole steps of 2**-15 of each exponential.
         coarse = (type(descriptor), dtype, axis) == (Softmax, "int16", None)
-        steps = 8 if coarse and profile != "armnn" else 1
+        steps = 8 if coarse and profile not in ("armnn", "onnx") else 1
         assert_within_steps(execute(layer, "numpy", profile)[0], expected, steps)
 
 

@@ -14,6 +14,7 @@ PROFILES: dict[str, str | None] = {
     "cmsis-nn": "tflm",
     "cmsis-nn-single": "cmsis-nn",
     "xnnpack": "litert",
+    "onnx": None,
 }
 """Each profile, and the one that it follows where it has no rule of its own."""
 
@@ -29,7 +30,9 @@ class Family:
         if profile in self.rules:
             return self.rules[profile]
         parent = PROFILES[profile]
-        return ViaFloat() if parent is None else self.rule_of(parent)
+        if parent is None:
+            return ViaFloat(ties="even" if profile == "onnx" else "away")
+        return self.rule_of(parent)
 
 
 FAMILIES: dict[str, Family] = {}

@@ -37,19 +37,20 @@ def counts_in(bias: TensorInfo, unit: Any) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class IntegerKernel(Rule):
-    """Follows ``rule`` where runtimes have a kernel, and else is `ViaFloat`.
+    """Follows ``rule`` where runtimes have a kernel, and else ``otherwise``.
 
     That takes an output of 8 or 16 bits, and a bias in the steps of the sum.
     """
 
     rule: Rule
+    otherwise: Rule = ViaFloat()  # noqa: RUF009
 
     def on(self, inputs: Infos, outputs: Infos) -> Rule:
         x, weights, *biases = inputs
         unit = np.float64(x.coding().scale) * np.float64(weights.coding().scale)
         if outputs[0].dtype.itemsize <= 2 and all(counts_in(b, unit) for b in biases):
             return self.rule.on(inputs, outputs)
-        return ViaFloat()
+        return self.otherwise.on(inputs, outputs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +160,9 @@ def _litert(rule: Rule, delegated: Rule, *, int4: bool = False) -> dict[str, Rul
 
 
 def _static(name: str, covers: str, rules: dict[str, Rule]) -> None:
-    family(name, covers, {key: IntegerKernel(rule=rule) for key, rule in rules.items()})
+    kernels = {key: IntegerKernel(rule=rule) for key, rule in rules.items()}
+    onnx = IntegerKernel(rule=_FLOAT32, otherwise=ViaFloat(ties="even"))
+    family(name, covers, kernels | {"onnx": onnx})
 
 
 _static(
