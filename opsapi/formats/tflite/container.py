@@ -260,7 +260,7 @@ class _Parser(Tables):
             intermediates=self.integers(table, "Intermediates"),
             options=options,
             custom_options=custom_options,
-            unsupported="options from a newer schema" if newer else None,
+            unsupported="with options from a newer schema" if newer else None,
         )
 
     def signature(self, table: Any, subgraphs: tuple[Subgraph, ...]) -> Signature:

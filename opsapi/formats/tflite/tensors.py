@@ -33,9 +33,11 @@ def dtype_of(entry: Entry) -> DType:
     return schema.DTYPES[entry.type]
 
 
-def described(entry: Entry, shape: Shape | None = None) -> TensorInfo:
-    """Describe a tensor, perhaps at another shape than the file's, which may be old."""
-    shape, dtype = entry.shape if shape is None else shape, dtype_of(entry)
+def described(entry: Entry) -> TensorInfo:
+    """Describe a tensor. One that refers to a resource holds that one's number."""
+    if entry.type == "RESOURCE":
+        return TensorInfo((), "int32", name=entry.name or None)
+    shape, dtype = entry.shape, dtype_of(entry)
     return TensorInfo(
         shape,
         dtype,

@@ -1,0 +1,70 @@
+"""Telling, before anything is built, all that keeps a file from running."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from opsapi.errors import FormatError
+from opsapi.formats.tflite import tensors
+from opsapi.formats.tflite.container import Operator, Subgraph
+from opsapi.formats.tflite.graphs import Graphs
+from opsapi.formats.tflite.tables import MOST_TABLES
+
+MOST_NESTED = 12
+
+
+def check_supported(graphs: Graphs, root: int) -> None:
+    """Refuse a subgraph if it, or any that it calls, needs something that we lack."""
+    sizes: dict[int, int] = {}
+    _measure(graphs, root, sizes, ())
+    subgraphs = [graphs[index].subgraph for index in sorted(sizes)]
+    operators = [op for subgraph in subgraphs for op in subgraph.operators]
+    missing = Counter(_label(op) for op in operators if not graphs.importer(op))
+    features = {f"{op.name} {op.unsupported}" for op in operators if op.unsupported}
+    features.update(*map(_obstacles, subgraphs))
+    listed = [f"{name} ({n} times)" if n > 1 else name for name, n in missing.items()]
+    parts = [
+        f"unsupported {kind}: {', '.join(sorted(names))}"
+        for kind, names in (("operators", listed), ("features", features))
+        if names
+    ]
+    if any(op.custom and not graphs.importer(op) for op in operators):
+        parts.append("load(..., custom={name: descriptor}) adds a custom operator")
+    if parts:
+        raise FormatError(f"the model cannot run; {'; '.join(parts)}")
+
+
+def _label(operator: Operator) -> str:
+    return f"custom {operator.name[:80]!r}" if operator.custom else operator.name
+
+
+def _obstacles(subgraph: Subgraph) -> set[str]:
+    used = {*subgraph.inputs, *subgraph.outputs}
+    used.update(*(op.inputs + op.outputs for op in subgraph.operators))
+    return set(filter(None, (tensors.obstacle(subgraph.tensors[k]) for k in used - {-1})))
+
+
+def _measure(
+    graphs: Graphs, index: int, sizes: dict[int, int], callers: tuple[int, ...]
+) -> int:
+    """Count a subgraph's operators, with those of each call, and note it in sizes."""
+    if not 0 <= index < len(graphs.graphs):
+        raise FormatError(f"the .tflite file is corrupt: it has no subgraph {index}")
+    if index in callers or len(callers) > MOST_NESTED:
+        raise FormatError(
+            f"subgraph {index} calls itself, or is nested over {MOST_NESTED} deep"
+        )
+    if index not in sizes:
+        operators = graphs[index].subgraph.operators
+        callees = (callee for op in operators for callee in _callees(op))
+        inner = (_measure(graphs, k, sizes, (*callers, index)) for k in callees)
+        sizes[index] = len(operators) + sum(inner)
+    if sizes[index] > MOST_TABLES:
+        raise FormatError(f"the model unfolds to over {MOST_TABLES:,} operators")
+    return sizes[index]
+
+
+def _callees(operator: Operator) -> Iterator[int]:
+    options = vars(operator.options).items()
+    return (index for name, index in options if name.endswith("subgraph_index"))
