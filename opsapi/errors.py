@@ -17,10 +17,6 @@ class DescriptorError(OpsapiError, ValueError):
     """A descriptor's parameters are invalid, or do not fit its tensors."""
 
 
-class FormatError(OpsapiError, ValueError):
-    """A model's file is damaged or foreign, or holds something that cannot run."""
-
-
 class BackendError(OpsapiError, RuntimeError):
     """A backend cannot be used here, or cannot run what it was given."""
 

@@ -1,1 +1,6 @@
 """The ``.tflite`` format."""
+
+from opsapi.formats.tflite import operators
+from opsapi.formats.tflite.reading import read
+
+__all__ = ["operators", "read"]

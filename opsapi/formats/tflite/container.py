@@ -15,7 +15,7 @@ import numpy as np
 import tflite
 
 from opsapi.arrays import Array, Shape
-from opsapi.errors import FormatError
+from opsapi.errors import ModelError
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.tables import Tables, has_newer_fields, options_of, scalar
 
@@ -114,17 +114,17 @@ def is_tflite(data: bytes) -> bool:
 def parse(data: bytes) -> File:
     """Read all of a file's structure, so that no damage is met later."""
     if not is_tflite(data):
-        raise FormatError("not a .tflite file: bytes 4 to 7 are not 'TFL3'")
+        raise ModelError("not a .tflite file: bytes 4 to 7 are not 'TFL3'")
     try:
         return _Parser(data).file()
-    except FormatError:
+    except ModelError:
         raise
     except (struct.error, TypeError, ValueError):  # How the bindings meet bad offsets.
         raise _truncated(data) from None
 
 
-def _truncated(data: bytes) -> FormatError:
-    return FormatError(
+def _truncated(data: bytes) -> ModelError:
+    return ModelError(
         "the .tflite file is truncated or corrupt: it refers to data outside its "
         f"{len(data):,} bytes"
     )
@@ -135,7 +135,7 @@ class _Parser(Tables):
         super().__init__(data)
         self.model = model = tflite.Model.GetRootAs(self.bytes)
         if model.Version() != schema.VERSION:
-            raise FormatError(
+            raise ModelError(
                 f"the .tflite file has schema version {model.Version()}, but only "
                 f"{schema.VERSION} exists in runtimes"
             )
@@ -146,7 +146,7 @@ class _Parser(Tables):
         model = self.model
         subgraphs = self.each(model, "Subgraphs", self.subgraph)
         if not subgraphs:
-            raise FormatError("the .tflite file has no subgraph")
+            raise ModelError("the .tflite file has no subgraph")
         signatures = {
             self.text(table.SignatureKey()): self.signature(table, subgraphs)
             for table in self.tables(model, "SignatureDefs")
@@ -290,7 +290,7 @@ def _unsupported(tensor: Any, quantization: Any) -> str | None:
 def _check(user: str, kind: str, indices: tuple[int, ...], count: int) -> None:
     for index in indices:
         if not 0 <= index < count:
-            raise FormatError(
+            raise ModelError(
                 f"the .tflite file is corrupt: {user} refers to {kind} {index}, but "
                 f"there are {count}"
             )

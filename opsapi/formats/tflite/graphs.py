@@ -9,7 +9,7 @@ import numpy as np
 
 from opsapi import workloads
 from opsapi.arrays import Array
-from opsapi.errors import ArgumentError, ArgumentTypeError, FormatError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.formats.tflite import tensors
 from opsapi.formats.tflite.container import Entry, File, Operator, Subgraph
 from opsapi.formats.tflite.node import BUILTINS, CUSTOMS, Importer, Node, relabelled
@@ -67,21 +67,23 @@ class Graph:
         except (ArgumentError, ArgumentTypeError) as error:
             raise self._corrupt(index, f"is invalid: {error}") from None
 
-    def _corrupt(self, index: int, fault: str) -> FormatError:
+    def _corrupt(self, index: int, fault: str) -> ModelError:
         where = f" of subgraph {number}" if (number := self.subgraph.index) else ""
-        return FormatError(f"{self.subgraph.tensors[index]}{where} {fault}")
+        return ModelError(f"{self.subgraph.tensors[index]}{where} {fault}")
 
     def __call__(
         self, net: Network, *inputs: Tensor, outputs: Sequence[int] | None = None
     ) -> list[Tensor]:
         held = self._arguments(net, inputs)
         for operator in self.subgraph.operators:
+            declared = [self.info(index) for index in operator.outputs]
             results = net.node(
                 partial(self._convert, operator),
                 *(None if k < 0 else self._read(net, held, k) for k in operator.inputs),
                 kind=operator.name,
                 position=operator.index,
-                outputs=[self.info(k) for k in operator.outputs],
+                name=declared[0].name if declared else None,
+                outputs=declared,
             )
             for index, tensor in zip(operator.outputs, results, strict=False):
                 self._write(net, held, index, tensor)

@@ -125,7 +125,7 @@ class Node:
         return given + [None] * (most - len(given))
 
     def weighted(self, *operands: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return an input, weights and a bias as kernels read them: by default, ours."""
+        """Return an input, weights and a bias as the kernels read them."""
         x, weights, bias = operands or self.inputs(2, 3)
         if bias is not None and 0 in bias.shape:
             bias = None
@@ -237,7 +237,11 @@ class Node:
 def relabelled(net: Network, x: Tensor, info: TensorInfo) -> Tensor:
     """Put the stored values of ``x`` under the quantization of ``info``."""
     old = x.info
-    if (old.scale, old.zero_point, old.axis) == (info.scale, info.zero_point, info.axis):
+    if (old.scale, old.zero_point, old.axis) == (
+        info.scale,
+        info.zero_point,
+        info.axis,
+    ):
         return x
     return net.reinterpret(x, info)
 

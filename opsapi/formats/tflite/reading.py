@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from opsapi.errors import ArgumentError, FormatError
-from opsapi.formats.tflite import container, operators
+from opsapi.errors import ArgumentError, ModelError
+from opsapi.formats.tflite import container
 from opsapi.formats.tflite.container import File, Signature
 from opsapi.formats.tflite.graphs import Graph, Graphs
 from opsapi.formats.tflite.node import Node, Results
@@ -16,7 +16,7 @@ from opsapi.formats.tflite.support import check_supported
 from opsapi.network import Custom, Port, Source
 from opsapi.workloads import Descriptor
 
-__all__ = ["operators", "read"]
+__all__ = ["read"]
 
 
 def read(
@@ -31,7 +31,7 @@ def read(
     check_supported(graphs, names.subgraph)
     inputs = _named(graph.subgraph.inputs, names.inputs)
     if len(inputs) != len(set(graph.subgraph.inputs)):
-        raise FormatError("the .tflite file is corrupt: its lists of inputs disagree")
+        raise ModelError("the .tflite file is corrupt: its lists of inputs disagree")
     outputs = _named(graph.subgraph.outputs, names.outputs)
     return Source(
         inputs=tuple(_port(graph, *pair) for pair in inputs),

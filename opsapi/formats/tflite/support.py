@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from opsapi.errors import FormatError
+from opsapi.errors import ModelError
 from opsapi.formats.tflite import tensors
 from opsapi.formats.tflite.container import Operator, Subgraph
 from opsapi.formats.tflite.graphs import Graphs
@@ -32,7 +32,7 @@ def check_supported(graphs: Graphs, root: int) -> None:
     if any(op.custom and not graphs.importer(op) for op in operators):
         parts.append("load(..., custom={name: descriptor}) adds a custom operator")
     if parts:
-        raise FormatError(f"the model cannot run; {'; '.join(parts)}")
+        raise ModelError(f"the model cannot run; {'; '.join(parts)}")
 
 
 def _label(operator: Operator) -> str:
@@ -42,7 +42,9 @@ def _label(operator: Operator) -> str:
 def _obstacles(subgraph: Subgraph) -> set[str]:
     used = {*subgraph.inputs, *subgraph.outputs}
     used.update(*(op.inputs + op.outputs for op in subgraph.operators))
-    return set(filter(None, (tensors.obstacle(subgraph.tensors[k]) for k in used - {-1})))
+    return set(
+        filter(None, (tensors.obstacle(subgraph.tensors[k]) for k in used - {-1}))
+    )
 
 
 def _measure(
@@ -50,9 +52,9 @@ def _measure(
 ) -> int:
     """Count a subgraph's operators, with those of each call, and note it in sizes."""
     if not 0 <= index < len(graphs.graphs):
-        raise FormatError(f"the .tflite file is corrupt: it has no subgraph {index}")
+        raise ModelError(f"the .tflite file is corrupt: it has no subgraph {index}")
     if index in callers or len(callers) > MOST_NESTED:
-        raise FormatError(
+        raise ModelError(
             f"subgraph {index} calls itself, or is nested over {MOST_NESTED} deep"
         )
     if index not in sizes:
@@ -61,7 +63,7 @@ def _measure(
         inner = (_measure(graphs, k, sizes, (*callers, index)) for k in callees)
         sizes[index] = len(operators) + sum(inner)
     if sizes[index] > MOST_TABLES:
-        raise FormatError(f"the model unfolds to over {MOST_TABLES:,} operators")
+        raise ModelError(f"the model unfolds to over {MOST_TABLES:,} operators")
     return sizes[index]
 
 

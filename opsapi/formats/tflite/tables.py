@@ -13,7 +13,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from opsapi.arrays import Array
-from opsapi.errors import FormatError
+from opsapi.errors import ModelError
 from opsapi.formats.tflite import schema
 
 MOST_TABLES = 1_000_000
@@ -71,7 +71,7 @@ class Tables:
         self._tables_left -= tables
         self._items_left -= items
         if self._tables_left < 0 or self._items_left < 0:
-            raise FormatError(
+            raise ModelError(
                 "the .tflite file is corrupt or too intricate: the limits are "
                 f"{MOST_TABLES:,} tensors, operators and buffers, and 16 times the "
                 "file's size in names, shapes and scales"

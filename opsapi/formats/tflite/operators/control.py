@@ -17,7 +17,9 @@ def _if(op: Node) -> Results:
     otherwise = op.graph.graphs[op.options.else_subgraph_index]
     # The branches use the operands themselves, so that constants stay constants.
     return op.net.branch(
-        condition, lambda net: then(net, *operands), lambda net: otherwise(net, *operands)
+        condition,
+        lambda net: then(net, *operands),
+        lambda net: otherwise(net, *operands),
     )
 
 

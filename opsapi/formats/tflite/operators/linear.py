@@ -25,7 +25,9 @@ def _conv_2d(op: Node) -> Results:
     x, weights, bias = op.weighted()
     channels, per_group = op.shape(x, rank=4)[3], op.shape(weights, rank=4)[3]
     groups = max(channels // max(per_group, 1), 1)
-    return op.add(workloads.Convolution2d(groups=groups, **_geometry(op)), x, weights, bias)
+    return op.add(
+        workloads.Convolution2d(groups=groups, **_geometry(op)), x, weights, bias
+    )
 
 
 @builtin("DEPTHWISE_CONV_2D")

@@ -88,7 +88,10 @@ def lstm_settings(op: Node, inputs: dict[str, Tensor]) -> dict[str, Any]:
     if "forget_norm" in inputs:
         settings["gate_scales"] = [gate and gate.scale for gate in gates]
     if hidden and hidden.quantized:
-        settings |= {"hidden_scale": hidden.scale, "hidden_zero_point": hidden.zero_point}
+        settings |= {
+            "hidden_scale": hidden.scale,
+            "hidden_zero_point": hidden.zero_point,
+        }
     return settings
 
 
