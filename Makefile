@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential lint bench docs
+.PHONY: demo test differential models lint bench docs
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,11 @@ test: .venv/with-test
 # A million outputs for each operator, type and runtime.
 differential: .venv/with-test
 	OPSAPI_TEST_OUTPUTS=1000000 $(BIN)/python -m pytest -q -n auto tests/differential $(ARGS)
+
+# Every tensor of real .tflite files against the runtimes. MODELS is files or folders.
+MODELS ?= ../shared/models
+models: .venv/with-test
+	PYTHONPATH=tests $(BIN)/python -m models $(MODELS) $(ARGS)
 
 lint: .venv/with-lint .venv/with-test
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Whole .tflite models against the real runtimes."""
