@@ -86,3 +86,9 @@ def broadcast(*shapes: Shape) -> Shape:
             "the last axis, sizes must be equal or 1"
         )
     return tuple(int(size) for (size,) in reversed(sizes))
+
+
+def broadcasts_to(name: str, shape: Shape, target: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(n not in (1, m) for n, m in pairs):
+        raise ArgumentError(f"{name} must broadcast to shape {target} but got {shape}")

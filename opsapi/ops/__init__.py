@@ -1,6 +1,7 @@
 """The operators, as eager functions: any array library in, the same one out."""
 
 from opsapi.ops.activation import *
+from opsapi.ops.algebra import *
 from opsapi.ops.bits import *
 from opsapi.ops.blocks import *
 from opsapi.ops.convolution import *
@@ -9,6 +10,7 @@ from opsapi.ops.dynamic_slicing import *
 from opsapi.ops.elementwise import *
 from opsapi.ops.filling import *
 from opsapi.ops.indexing import *
+from opsapi.ops.interpolation import *
 from opsapi.ops.linear import *
 from opsapi.ops.masking import *
 from opsapi.ops.normalization import *
@@ -20,10 +22,14 @@ from opsapi.ops.recurrent import *
 from opsapi.ops.reduction import *
 from opsapi.ops.resizing import *
 from opsapi.ops.running import *
+from opsapi.ops.sampling import *
 from opsapi.ops.selecting import *
+from opsapi.ops.sequences import *
 from opsapi.ops.slicing import *
 from opsapi.ops.softmax import *
 from opsapi.ops.spectra import *
+from opsapi.ops.standardization import *
 from opsapi.ops.suppression import *
 from opsapi.ops.svdf import *
+from opsapi.ops.transformer import *
 from opsapi.ops.transposed_convolution import *

@@ -78,8 +78,8 @@ def instance_norm(
     """
     real, gamma, beta = reals(x, gamma, beta)
     axes, eps = image_axes(tuple(x.shape), layout), checks.finite("eps", eps, least=0)
-    gamma = _per_channel("gamma", gamma, tuple(x.shape), layout)
-    beta = _per_channel("beta", beta, tuple(x.shape), layout)
+    gamma = per_channel("gamma", gamma, tuple(x.shape), layout)
+    beta = per_channel("beta", beta, tuple(x.shape), layout)
     mean, variance = _moments(real, axes, ordered)
     slope = divide(astype(gamma, dtype_of(mean)), sqrt(variance + eps))
     # What a large mean loses on its way to float32 goes into the offset.
@@ -175,7 +175,7 @@ def window_radius(size: int) -> int:
     return int(size) // 2
 
 
-def _per_channel(name: str, values: Array, x: Shape, layout: Layout) -> Array:
+def per_channel(name: str, values: Array, x: Shape, layout: Layout) -> Array:
     axis = channel_axis(x, layout)
     if tuple(values.shape) not in ((), (x[axis],)):
         raise ArgumentError(

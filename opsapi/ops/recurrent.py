@@ -150,7 +150,7 @@ class Cell(ABC):
 
         def step(state: Arrays, now: Arrays) -> tuple[Arrays, Arrays]:
             sums = self.recur(now[0], state[0], recurrent)
-            state = self._advance(sums, state[1], weights)
+            state = self.advance(sums, state[1], weights, gates)
             return state, state[:1]
 
         if time_axis is None:
@@ -162,8 +162,11 @@ class Cell(ABC):
         state, (y,) = scan(step, (hidden, cell), [xp.permute_dims(fed, order)])
         return xp.permute_dims(y, order), *state
 
-    def _advance(self, sums: Array, cell: Array, weights: Weights) -> Arrays:
-        gates, units = gates_of(weights), cell.shape[1]
+    def advance(
+        self, sums: Array, cell: Array, weights: Weights, gates: tuple[str, ...]
+    ) -> Arrays:
+        """Return the next state, given the sums of ``gates`` side by side."""
+        units = cell.shape[1]
 
         def opened(gate: str, cell: Array) -> Array:
             start = gates.index(gate) * units

@@ -1,6 +1,7 @@
 """Descriptors, and the workloads that execute them."""
 
 from opsapi.workloads.activation import *
+from opsapi.workloads.algebra import *
 from opsapi.workloads.bits import *
 from opsapi.workloads.blocks import *
 from opsapi.workloads.convolution import *
@@ -22,9 +23,13 @@ from opsapi.workloads.recurrent import *
 from opsapi.workloads.reduction import *
 from opsapi.workloads.resizing import *
 from opsapi.workloads.running import *
+from opsapi.workloads.sampling import *
+from opsapi.workloads.sequences import *
 from opsapi.workloads.slicing import *
 from opsapi.workloads.softmax import *
 from opsapi.workloads.spectra import *
+from opsapi.workloads.standardization import *
 from opsapi.workloads.suppression import *
 from opsapi.workloads.svdf import *
+from opsapi.workloads.transformer import *
 from opsapi.workloads.workload import *

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from opsapi.errors import ArgumentError
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
 from opsapi.workloads.descriptor import blaming, settle
 from opsapi.workloads.movement import always_a_tuple, infos_from
+
+Omissible: TypeAlias = TensorInfo | None
 
 
 class Forwarding:
@@ -44,7 +46,7 @@ class Forwarding:
 
         return always_a_tuple(run)
 
-    def _infer(self, *inputs: TensorInfo | None) -> Infos:
+    def _infer(self, *inputs: Omissible) -> Infos:
         given = [x for x in inputs if x is not None]
         with blaming(self):
             check_unscaled(*given)

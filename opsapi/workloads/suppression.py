@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opsapi import ops
 from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.workloads.forwarding import Forwarding, Omissible
 
 __all__ = ["NonMaxSuppression"]
 
@@ -25,7 +25,7 @@ class NonMaxSuppression(Forwarding):
         boxes: TensorInfo,
         scores: TensorInfo,
         iou_threshold: TensorInfo,
-        score_threshold: TensorInfo | None = None,
-        sigma: TensorInfo | None = None,
+        score_threshold: Omissible = None,
+        sigma: Omissible = None,
     ) -> Infos:
         return self._infer(boxes, scores, iou_threshold, score_threshold, sigma)

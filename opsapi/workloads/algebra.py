@@ -1,0 +1,35 @@
+"""Descriptors of Einstein summation and of determinants."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from opsapi import ops
+from opsapi.quant import Function, Infos, TensorInfo
+from opsapi.workloads.forwarding import Forwarding
+
+__all__ = ["Determinant", "Einsum"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Einsum(Forwarding):
+    """`ops.einsum` of any number of inputs."""
+
+    equation: str
+
+    def _operator(self, inputs: Any) -> Function:
+        return lambda *arrays: (ops.einsum(self.equation, *arrays),)
+
+    def infer(self, *operands: TensorInfo) -> Infos:
+        return self._infer(*operands)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Determinant(Forwarding):
+    """`ops.determinant` of the input ``x``."""
+
+    _function = ops.determinant
+
+    def infer(self, x: TensorInfo) -> Infos:
+        return self._infer(x)

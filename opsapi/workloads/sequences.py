@@ -1,0 +1,48 @@
+"""The descriptor of recurrent layers with stacked gates."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from opsapi import ops
+from opsapi.ops.sequences import Kind, Named
+from opsapi.quant import Infos, TensorInfo
+from opsapi.workloads.forwarding import Forwarding, Omissible
+
+__all__ = ["Recurrence"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recurrence(Forwarding):
+    """`ops.recurrence` of ``x``, its weights and its state, by their names there."""
+
+    _function = ops.recurrence
+
+    kind: Kind
+    reset_after: bool | None = None
+    coupled: bool = False
+    activations: tuple[Named, ...] | None = None
+    clip: float | None = None
+    reverse: bool = False
+
+    def infer(
+        self,
+        x: TensorInfo,
+        weights: TensorInfo,
+        recurrent: TensorInfo,
+        bias: Omissible = None,
+        recurrent_bias: Omissible = None,
+        hidden: Omissible = None,
+        lengths: Omissible = None,
+        cell: Omissible = None,
+        peepholes: Omissible = None,
+    ) -> Infos:
+        biases, state = (bias, recurrent_bias), (hidden, lengths, cell)
+        return self._infer(x, weights, recurrent, *biases, *state, peepholes)
+
+    def multiply_adds(
+        self, x: TensorInfo, weights: TensorInfo, recurrent: TensorInfo, *_: Omissible
+    ) -> int:
+        each = math.prod(weights.shape) + math.prod(recurrent.shape)
+        return math.prod(x.shape[:2]) * each
