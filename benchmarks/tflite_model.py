@@ -23,6 +23,8 @@ class Tensor:
     """State that the runtime keeps, and that starts at the zero point."""
     bits: int | None = None
     """4 for int8 values that the file packs two to a byte."""
+    kind: str | None = None
+    """A type that NumPy lacks, such as "RESOURCE"."""
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -52,16 +54,41 @@ def model_inputs(operators: Sequence[Operator]) -> list[Tensor]:
     return [x for x in used if not (x.constant or x.variable or x in made)]
 
 
+@dataclass(eq=False)
+class Graph:
+    """A subgraph. Its outputs are by default those of its last operator."""
+
+    operators: Sequence[Operator]
+    inputs: Sequence[Tensor] | None = None
+    outputs: Sequence[Tensor] | None = None
+
+
 def serialize(operators: Sequence[Operator]) -> bytes:
     """Write a model whose outputs are those of its last operator."""
+    return pack(assemble(Graph(operators)))
+
+
+def pack(model: Any) -> bytes:
     import flatbuffers
+
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def assemble(*graphs: Graph) -> Any:
+    """Return a model as objects of LiteRT's bindings, which can still be changed."""
     from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT(version=3, operatorCodes=[], buffers=[schema.BufferT()])
+    model.subgraphs = [_subgraph(schema, model, graph) for graph in graphs]
+    return model
+
+
+def _subgraph(schema: Any, model: Any, given: Graph) -> Any:
     from flatbuffers import flexbuffers
 
-    graph = schema.SubGraphT(tensors=[], operators=[])
-    model = schema.ModelT(
-        version=3, operatorCodes=[], subgraphs=[graph], buffers=[schema.BufferT()]
-    )
+    graph, operators = schema.SubGraphT(tensors=[], operators=[]), given.operators
     numbers: dict[Tensor | None, int] = {None: -1}
 
     def number(tensor: Tensor | None) -> int:
@@ -85,24 +112,24 @@ def serialize(operators: Sequence[Operator]) -> bytes:
             code.customCode = operator.name
             written.customOptions = list(flexbuffers.Dumps(dict(operator.fields)))
         elif operator.options:
-            written.builtinOptionsType = getattr(
-                schema.BuiltinOptions, operator.options
-            )
-            written.builtinOptions = getattr(schema, f"{operator.options}T")(
-                **operator.fields
+            table = getattr(schema, f"{operator.options}T")(**operator.fields)
+            second = "" if hasattr(schema.BuiltinOptions, operator.options) else "2"
+            union = getattr(schema, f"BuiltinOptions{second}")
+            setattr(written, f"builtinOptions{second}", table)
+            setattr(
+                written, f"builtinOptions{second}Type", getattr(union, operator.options)
             )
         model.operatorCodes.append(code)
         graph.operators.append(written)
-    graph.inputs = [number(x) for x in model_inputs(operators)]
-    graph.outputs = [number(y) for y in operators[-1].outputs]
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    inputs = model_inputs(operators) if given.inputs is None else given.inputs
+    outputs = operators[-1].outputs if given.outputs is None else given.outputs
+    graph.inputs, graph.outputs = list(map(number, inputs)), list(map(number, outputs))
+    return graph
 
 
 def _described(schema: Any, model: Any, tensor: Any) -> Any:
     array = np.asarray(tensor.array)
-    kind = "INT4" if tensor.bits == 4 else array.dtype.name.upper()
+    kind = tensor.kind or ("INT4" if tensor.bits == 4 else array.dtype.name.upper())
     described = schema.TensorT(
         shape=list(array.shape),
         type=getattr(schema.TensorType, kind),

@@ -2,9 +2,10 @@
 
 from copy import copy
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from benchmarks.tflite_model import pack
 
 TYPES = schema.TensorType
 OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items()}
@@ -13,12 +14,6 @@ _BYTES = (TYPES.INT4, TYPES.INT8, TYPES.UINT8)
 # These give the same bits everywhere, though their results are floats.
 _EXACT = ("DEQUANTIZE", "DENSIFY", "RESHAPE", "CONCATENATION", "CAST", "CUSTOM")
 _NEEDS_CONTEXT = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
-
-
-def pack(model):
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 class File:

@@ -19,9 +19,10 @@ MOST_DENSE_BYTES = 2**31
 
 def obstacle(entry: Entry) -> str | None:
     """Name the feature, if any, that keeps a tensor from being read."""
-    known = entry.type in schema.DTYPES or entry.type in schema.PACKED
-    if entry.unsupported or known or entry.type == "RESOURCE":
+    if entry.unsupported or entry.type in (*schema.DTYPES, "RESOURCE"):
         return entry.unsupported
+    if entry.type in schema.PACKED:
+        return None if is_constant(entry) else f"{entry.type} other than in weights"
     return f"tensors of type {entry.type}"
 
 

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
+import numpy as np
+
 from opsapi import workloads
 from opsapi.arrays import checks
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.node import Node, Results, builtin
+from opsapi.network import Tensor
 
 
 @builtin(*schema.POOLS)
@@ -47,7 +53,16 @@ def _reduce(op: Node) -> Results:
         axes=tuple(axes),
         keep_dims=bool(op.options.keep_dims),
     )
+    if op.name == "MEAN" and x.dtype.kind == "i" and not x.info.quantized:
+        return _truncated_mean(op, replace(layer, operation="sum"), x)
     return op.add(layer, x)
+
+
+def _truncated_mean(op: Node, add: workloads.Reduce, x: Tensor) -> Results:
+    total = op.step(add, op.step(workloads.Cast(dtype="int64"), x))
+    count = op.constant(np.int64(math.prod(x.shape[k] for k in add.axes or ())))
+    mean = op.step(workloads.ElementwiseBinary(operation="div"), total, count)
+    return op.add(workloads.Cast(dtype=x.dtype), mean)
 
 
 @builtin("ARG_MAX", "ARG_MIN")
