@@ -1,0 +1,3 @@
+"""Reading .onnx files."""
+
+from opsapi.formats.onnx.reading import *

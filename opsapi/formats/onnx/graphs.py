@@ -1,0 +1,98 @@
+"""Checked graphs, and adding their nodes to a network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from opsapi.arrays import Array
+from opsapi.errors import ArgumentError, ModelError, OpsapiError
+from opsapi.formats.onnx.node import Node, Operator, constant
+from opsapi.network import Network, Tensor
+from opsapi.quant import TensorInfo
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Graph:
+    """A model's graph, a subgraph or a function's body. The operators are in order."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: Mapping[str, Array]
+    operators: Sequence[Operator]
+    captures: tuple[str, ...]
+    """The names that it uses and does not define."""
+    declared: Mapping[str, TensorInfo]
+
+    def build(
+        self,
+        net: Network,
+        inputs: Sequence[Tensor | None],
+        outer: Mapping[str, Tensor],
+    ) -> list[Tensor]:
+        """Add every node, and return the outputs."""
+        if len(inputs) != len(self.inputs):
+            raise ArgumentError(
+                f"its graph takes {len(self.inputs)} inputs, not {len(inputs)}"
+            )
+        scope: dict[str, Any] = {name: outer[name] for name in self.captures}
+        for name, values in self.constants.items():
+            scope[name] = net.label(constant(net, values), name=name)
+        scope |= {"": None, **dict(zip(self.inputs, inputs, strict=True))}
+        for operator in self.operators:
+            names = list(filter(None, operator.outputs))
+            results = net.node(
+                partial(_convert, operator),
+                *(scope[name] for name in operator.inputs + operator.captures),
+                kind=operator.kind,
+                name=operator.name,
+                position=operator.position,
+                outputs=[self.declared.get(name) for name in names],
+            )
+            for name, result in zip(names, results, strict=True):
+                scope[name] = net.label(result, name=name)
+        return [scope[name] for name in self.outputs]
+
+
+def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[Any]:
+    node = Node(operator, net, tensors)
+    try:
+        made = operator.importer.function(node)
+    except OpsapiError:
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        # An input has a rank, or an attribute a length, that ONNX does not allow.
+        given = ", ".join(str(x.info.spec) for x in node.inputs if x)
+        raise ArgumentError(f"it is not valid for inputs {given}: {error}") from error
+    node.check_all_read()
+    results = [made] if isinstance(made, Tensor) else list(made)
+    results += [None] * (node.outputs - len(results))
+    wanted = [k for k in range(node.outputs) if node.wants(k)]
+    for k in wanted:
+        if results[k] is None:
+            raise ArgumentError(f"it cannot give the output {operator.outputs[k]!r}")
+    return [results[k] for k in wanted]
+
+
+def ordered(operators: list[Operator], given: set[str]) -> list[Operator]:
+    """Put each operator after those whose results it takes, as most files have them."""
+    makers: dict[str, int] = {}
+    for k, operator in enumerate(operators):
+        for name in filter(None, operator.outputs):
+            if name in makers or name in given:
+                raise ModelError(f"the tensor {name!r} is defined twice")
+            makers[name] = k
+    needs = {
+        k: [makers[name] for name in op.inputs + op.captures if name in makers]
+        for k, op in enumerate(operators)
+    }
+    if all(earlier < k for k, before in needs.items() for earlier in before):
+        return operators
+    try:
+        return [operators[k] for k in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        name = operators[error.args[1][0]].name
+        raise ModelError(f"the node {name!r} depends on its own result") from None

@@ -1,0 +1,6 @@
+"""The importers, a module for each family. Importing them fills the table."""
+
+from opsapi.formats.onnx.importers import (  # noqa: F401
+    constants,
+    movement,
+)

@@ -1,0 +1,228 @@
+"""Importers of operators that rearrange values, or change their type."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import INT32, checks
+from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.formats.onnx.tensors import check_made, data_type
+from opsapi.network import Tensor
+from opsapi.workloads import (
+    BroadcastTo,
+    Concat,
+    Gather,
+    Pad,
+    Select,
+    Slice,
+    Splitter,
+    StridedSlice,
+)
+
+
+def movable(node: Node) -> Tensor:
+    """Return the first input, with its scale if one holds for all of it."""
+    x = node.inputs[0]
+    return x if x.info.axis is None else node.plain(x)
+
+
+@importer("Identity", moves=True)
+def _identity(node: Node) -> Results:
+    return node.inputs
+
+
+@importer("Cast", "CastLike")
+def _cast(node: Node) -> Results:
+    x, like = node.padded(2)
+    for name in ("saturate", "round_mode"):
+        node.attribute(name)  # Each is about a float8 result, which is refused.
+    return node.cast(x, like.dtype if like else data_type(node.attribute("to")))
+
+
+@importer("Reshape", since=5, moves=True)
+def _reshape(node: Node) -> Results:
+    x, shape = movable(node), node.integers(node.inputs[1])
+    if not node.attribute("allowzero"):
+        if 0 in shape[len(x.shape) :]:
+            raise ArgumentError(f"{shape} copies an axis that shape {x.shape} lacks")
+        shape = tuple(n or x.shape[axis] for axis, n in enumerate(shape))
+    return node.reshape(x, shape)
+
+
+@importer("Flatten", moves=True)
+def _flatten(node: Node) -> Results:
+    return flattened(node, movable(node), node.attribute("axis"))
+
+
+def flattened(node: Node, x: Tensor, axis: int) -> Tensor:
+    """Return a matrix whose rows run over the axes before ``axis``."""
+    axis = axis if axis == len(x.shape) else checks.axis(axis, len(x.shape))
+    return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@importer("Squeeze", moves=True)
+def _squeeze(node: Node) -> Results:
+    x, given = movable(node), node.setting("axes", 1)
+    ones = [axis for axis, n in enumerate(x.shape) if n == 1]
+    axes = checks.axes(given, len(x.shape)) if given else ones
+    if set(axes) - set(ones):
+        raise ArgumentError(f"the axes {given} of shape {x.shape} are not all 1 long")
+    return node.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
+
+
+@importer("Unsqueeze", moves=True)
+def _unsqueeze(node: Node) -> Results:
+    x, given = movable(node), node.setting("axes", 1) or ()
+    shape = list(x.shape)
+    for axis in sorted(checks.axes(given, len(shape) + len(given))):
+        shape.insert(axis, 1)
+    return node.reshape(x, shape)
+
+
+@importer("Transpose", moves=True)
+def _transpose(node: Node) -> Results:
+    x = movable(node)
+    return node.transpose(x, node.attribute("perm", range(len(x.shape))[::-1]))
+
+
+@importer("Expand", since=8, moves=True)
+def _expand(node: Node) -> Results:
+    x = movable(node)
+    shape = checks.broadcast(x.shape, node.integers(node.inputs[1]))
+    return x if shape == x.shape else node.add(BroadcastTo(shape=shape), x)
+
+
+@importer("Concat", since=4, moves=True)
+def _concat(node: Node) -> Results:
+    parts, axis = node.inputs, node.attribute("axis")
+    codings = {(x.info.scale, x.info.zero_point, x.info.axis) for x in parts}
+    if len(codings) > 1 or parts[0].info.axis is not None:
+        parts = list(map(node.plain, parts))
+    # Exporters join empty tensors of any shape, as torch lets them.
+    parts = [x for x in parts if 0 not in x.shape] or parts
+    checks.axis(axis, len(parts[0].shape))
+    return parts if len(parts) == 1 else node.add(Concat(axis=axis), *parts)
+
+
+@importer("Split", since=2, moves=True)
+def _split(node: Node) -> Results:
+    x, sizes = movable(node), node.setting("split", 1)
+    axis, count = checks.axis(node.attribute("axis"), len(x.shape)), node.outputs
+    if node.attribute("num_outputs", count) != count or len(sizes or ()) not in (
+        0,
+        count,
+    ):
+        raise ArgumentError(f"its {count} outputs are not as many as its pieces")
+    if not sizes:
+        length, most = x.shape[axis], -(-x.shape[axis] // count)
+        if node.opset < 18 and length % count:
+            raise ArgumentError(f"{length} values do not make {count} equal pieces")
+        sizes = tuple(min(most, max(length - k * most, 0)) for k in range(count))
+    return node.add(Splitter(axis=axis, sizes=sizes), x)
+
+
+@importer("Slice", moves=True)
+def _slice(node: Node) -> Results:
+    x, names = movable(node), ("starts", "ends", "axes", "steps")
+    starts, ends, axes, steps = (node.setting(n, k) for k, n in enumerate(names, 1))
+    starts, ends = starts or (), ends or ()
+    axes = checks.axes(axes or tuple(range(len(starts))), len(x.shape))
+    steps = steps or (1,) * len(axes)
+    if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
+        raise ArgumentError("each axis needs a start, an end and a step that is not 0")
+    spans = list(map(range, x.shape))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Unlike Python, ONNX starts backwards from the first value if it is before it.
+        spans[axis] = spans[axis][max(start, -x.shape[axis]) : end : step]
+    return sliced(node, x, spans)
+
+
+def sliced(node: Node, x: Tensor, spans: list[range]) -> Tensor:
+    """Take the values at some positions of each axis."""
+    if spans == list(map(range, x.shape)):
+        return x
+    begin = tuple(span.start if span else 0 for span in spans)
+    if all(span.step == 1 or len(span) < 2 for span in spans):
+        return node.add(Slice(begin=begin, size=tuple(map(len, spans))), x)
+    end = tuple(
+        0 if not span else -n - 1 if span.stop < 0 else span.stop
+        for span, n in zip(spans, x.shape, strict=True)
+    )
+    strides = tuple(
+        span.step if len(span) > 1 else np.sign(span.step) for span in spans
+    )
+    return node.add(StridedSlice(begin=begin, end=end, strides=strides), x)
+
+
+@importer("Gather", moves=True)
+def _gather(node: Node) -> Results:
+    x, indices = movable(node), node.plain(node.inputs[1])
+    axis = checks.axis(node.attribute("axis"), len(x.shape))
+    if indices.shape or not indices.decided:
+        return node.add(Gather(axis=axis), x, indices)
+    (index,), spans = node.integers(indices), list(map(range, x.shape))
+    if not -x.shape[axis] <= index < x.shape[axis]:
+        raise ArgumentError(f"axis {axis} of shape {x.shape} has no index {index}")
+    spans[axis] = spans[axis][index:][:1]
+    return node.reshape(sliced(node, x, spans), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@importer("Pad", since=2)
+def _pad(node: Node) -> Results:
+    x, _, fill, chosen = node.padded(4)
+    pads, mode, rank = (
+        node.setting("pads", 1) or (),
+        node.attribute("mode"),
+        len(x.shape),
+    )
+    checks.choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    axes = checks.axes(chosen and node.integers(chosen), rank)
+    if len(pads) != 2 * len(axes):
+        raise ArgumentError(f"it needs {2 * len(axes)} pads but got {len(pads)}")
+    pairs = dict(zip(axes, zip(pads, pads[len(axes) :], strict=False), strict=True))
+    widths = [pairs.get(axis, (0, 0)) for axis in range(rank)]
+    value = node.attribute("value", 0)
+    if mode != "constant":
+        return _continued(node, x, widths, mode)
+    if fill is not None and 0 not in fill.shape:
+        if not fill.decided:
+            inside = node.add(BroadcastTo(shape=x.shape), node.constant(True))
+            padded = (constant_padded(node, t, widths) for t in (inside, x))
+            return node.add(Select(), *padded, node.single(fill))
+        value = node.scalar(fill)
+    return constant_padded(node, x, widths, value + 0)
+
+
+def constant_padded(node: Node, x: Tensor, widths: Any, value: float = 0) -> Tensor:
+    """Add values at the ends of each axis, or cut where a width is negative."""
+    added = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    if np.any(added):
+        x = node.add(Pad(padding=added, value=value), x)
+    return _cropped(node, x, widths)
+
+
+def _cropped(node: Node, x: Tensor, widths: Any) -> Tensor:
+    pairs = zip(x.shape, widths, strict=True)
+    spans = [range(max(-before, 0), n + min(after, 0)) for n, (before, after) in pairs]
+    if any(span.start > span.stop for span in spans):
+        raise ArgumentError(f"the pads {widths} cut more than shape {x.shape} has")
+    return sliced(node, x, spans)
+
+
+def _continued(node: Node, x: Tensor, widths: Any, mode: Any) -> Tensor:
+    """Pad with values of ``x`` itself, after negative widths have cut it."""
+    x = _cropped(node, x, widths)
+    added = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    pairs = list(zip(x.shape, added, strict=True))
+    if mode == "reflect" and all(max(pair) < n for n, pair in pairs):
+        return node.add(Pad(padding=added, mode="reflect"), x)
+    for axis, (n, pair) in enumerate(pairs):
+        if any(pair):
+            check_made(n + sum(pair), INT32)
+            picks = np.pad(np.arange(n, dtype=INT32), pair, mode)
+            x = node.add(Gather(axis=axis), x, node.constant(picks))
+    return x
