@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from opsapi.errors import ArgumentError
 from opsapi.quant import Arithmetic, Infos, Kernel, Rule, ViaFloat
@@ -37,6 +38,30 @@ def _check_family(rule: Rule, family: str) -> None:
             f"cannot follow the rule {rule} here, as it is not one for the family "
             f"{family!r}; ViaFloat() serves every family"
         )
-    for field in fields(rule):
-        if isinstance(inner := getattr(rule, field.name), Rule):
+    for part in fields(rule):
+        if isinstance(inner := getattr(rule, part.name), Rule):
             _check_family(inner, family)
+
+
+def chosen_rules(
+    descriptor: Any, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
+) -> dict[str, Rule]:
+    """Bind a descriptor once, to see which rule it gets from which family."""
+    chosen: dict[str, Rule] = {}
+    watched = {
+        family: _Watched(rule=rule, family=family, chosen=chosen)
+        for family, rule in arithmetic.rules.items()
+    }
+    descriptor.bind(inputs, outputs, Arithmetic(arithmetic.name, watched))
+    return chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Watched(Rule):
+    rule: Rule
+    family: str
+    chosen: dict[str, Rule] = field(compare=False)
+
+    def on(self, inputs: Infos, outputs: Infos) -> Rule:
+        self.chosen[self.family] = self.rule.on(inputs, outputs)
+        return self.chosen[self.family]

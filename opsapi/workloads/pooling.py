@@ -67,7 +67,7 @@ class _Pooling:
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         with blaming(self):
             self._check_type(x)
-            sliding = self._sliding(x)
+            sliding = self.sliding(x)
             check_scales_survive(x, [slide.axis for slide in sliding.slides])
         if self.operation == "l2":
             return (computed(x, sliding.shape),)
@@ -75,7 +75,7 @@ class _Pooling:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = arithmetic.rule(f"{self.operation}_pool", inputs, outputs)
-        sliding, bounds = self._sliding(inputs[0]), FUSED_BOUNDS[self.activation]
+        sliding, bounds = self.sliding(inputs[0]), FUSED_BOUNDS[self.activation]
         windows = Windows(sliding, bool(self.count_padding))
         pooled = _maximum if self.operation == "max" else self._mean
         function = pooled(windows, inputs, outputs, rule)
@@ -105,7 +105,7 @@ class _Pooling:
                     f"x must be float, or quantized to 8 or 16 bits, but got {x.dtype}"
                 )
 
-    def _sliding(self, x: TensorInfo) -> Sliding:
+    def sliding(self, x: TensorInfo) -> Sliding:
         return Sliding.over(
             x.shape,
             size=per_axis("size", self.size, self._spatial_axes),
