@@ -38,7 +38,11 @@ def softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
 def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
     """Compute ``beta * x - log(sum(exp(beta * x)))`` along an axis, like `softmax`."""
     xp, exponents = namespace(x), _exponents(x, beta, axis)
-    return astype(exponents - xp.log(_sum(xp.exp(exponents), axis)), dtype_of(x))
+    # One maximum's term of 1 is kept out of the sum, where it would drown the others.
+    top = exponents == 0
+    rest = _sum(xp.where(top, 0.0, xp.exp(exponents)), axis)
+    ties = _sum(astype(top, dtype_of(rest)), axis) - 1
+    return astype(exponents - xp.log1p(rest + ties), dtype_of(x))
 
 
 def checked_beta(beta: float) -> float:

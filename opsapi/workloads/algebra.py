@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsapi import ops
-from opsapi.quant import Function, Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.quant import Function, TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding
 
 __all__ = ["Determinant", "Einsum"]
 
@@ -21,7 +21,7 @@ class Einsum(Forwarding):
     def _operator(self, inputs: Any) -> Function:
         return lambda *arrays: (ops.einsum(self.equation, *arrays),)
 
-    def infer(self, *operands: TensorInfo) -> Infos:
+    def infer(self, *operands: TensorInfo) -> Described:
         return self._infer(*operands)
 
 
@@ -31,5 +31,5 @@ class Determinant(Forwarding):
 
     _function = ops.determinant
 
-    def infer(self, x: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)

@@ -15,6 +15,7 @@ from opsapi.workloads.descriptor import blaming, settle
 from opsapi.workloads.movement import always_a_tuple, infos_from
 
 Omissible: TypeAlias = TensorInfo | None
+Described: TypeAlias = tuple[TensorInfo, ...]
 
 
 class Forwarding:
@@ -46,7 +47,7 @@ class Forwarding:
 
         return always_a_tuple(run)
 
-    def _infer(self, *inputs: Omissible) -> Infos:
+    def _infer(self, *inputs: Omissible) -> Described:
         given = [x for x in inputs if x is not None]
         with blaming(self):
             check_unscaled(*given)

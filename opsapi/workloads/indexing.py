@@ -18,7 +18,7 @@ from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
 from opsapi.quant import Arithmetic, Constant, Function, Infos, Operator, TensorInfo
 from opsapi.workloads.choosing import rule_for
 from opsapi.workloads.descriptor import blaming, computed, selected, settle
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.workloads.forwarding import Described, Forwarding
 from opsapi.workloads.movement import shapes_from
 
 __all__ = ["Gather", "GatherElements", "GatherNd", "ScatterElements", "ScatterNd"]
@@ -125,7 +125,9 @@ class ScatterElements(Forwarding):
     axis: int
     function: Combine
 
-    def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> Infos:
+    def infer(
+        self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo
+    ) -> Described:
         return self._infer(x, indices, updates)
 
     def check_constants(self, operands: Sequence[Any]) -> None:

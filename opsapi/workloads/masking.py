@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opsapi import ops
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding
 
 __all__ = ["OneHot", "ReverseSequence", "Triangle"]
 
@@ -20,7 +20,7 @@ class OneHot(Forwarding):
     depth: int
     axis: int = -1
 
-    def infer(self, indices: TensorInfo, on: TensorInfo, off: TensorInfo) -> Infos:
+    def infer(self, indices: TensorInfo, on: TensorInfo, off: TensorInfo) -> Described:
         return self._infer(indices, on, off)
 
 
@@ -33,7 +33,7 @@ class Triangle(Forwarding):
     upper: bool
     diagonal: int = 0
 
-    def infer(self, x: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)
 
 
@@ -46,5 +46,5 @@ class ReverseSequence(Forwarding):
     time_axis: int
     batch_axis: int
 
-    def infer(self, x: TensorInfo, lengths: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo, lengths: TensorInfo) -> Described:
         return self._infer(x, lengths)

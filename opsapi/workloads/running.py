@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from opsapi import ops
 from opsapi.ops.running import Running
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding
 
 __all__ = ["Cumulative"]
 
@@ -23,5 +23,5 @@ class Cumulative(Forwarding):
     exclusive: bool = False
     reverse: bool = False
 
-    def infer(self, x: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)

@@ -10,8 +10,8 @@ from opsapi.ops.common import Layout
 from opsapi.ops.interpolation import Kernel, Method
 from opsapi.ops.sampling import GridPadding, Pooling
 from opsapi.ops.windowing import Padding, PerAxis
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding, Omissible
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["DeformableConvolution", "GridSample", "Resample", "RoiAlign"]
 
@@ -29,7 +29,7 @@ class Resample(Forwarding):
     stretch: float = 1.0
     exclude_outside: bool = False
 
-    def infer(self, x: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)
 
 
@@ -44,7 +44,7 @@ class GridSample(Forwarding):
     align_corners: bool
     layout: Layout
 
-    def infer(self, x: TensorInfo, grid: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo, grid: TensorInfo) -> Described:
         return self._infer(x, grid)
 
 
@@ -64,7 +64,7 @@ class RoiAlign(Forwarding):
 
     def infer(
         self, x: TensorInfo, boxes: TensorInfo, batch_indices: TensorInfo
-    ) -> Infos:
+    ) -> Described:
         return self._infer(x, boxes, batch_indices)
 
 
@@ -85,7 +85,7 @@ class DeformableConvolution(Forwarding):
         offsets: TensorInfo,
         bias: Omissible = None,
         mask: Omissible = None,
-    ) -> Infos:
+    ) -> Described:
         return self._infer(x, weights, offsets, bias, mask)
 
     def multiply_adds(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from opsapi import ops
 from opsapi.ops.sequences import Kind, Named
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding, Omissible
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["Recurrence"]
 
@@ -37,7 +37,7 @@ class Recurrence(Forwarding):
         lengths: Omissible = None,
         cell: Omissible = None,
         peepholes: Omissible = None,
-    ) -> Infos:
+    ) -> Described:
         biases, state = (bias, recurrent_bias), (hidden, lengths, cell)
         return self._infer(x, weights, recurrent, *biases, *state, peepholes)
 

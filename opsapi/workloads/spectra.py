@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opsapi import ops
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding
 
 __all__ = ["Dft", "Stft"]
 
@@ -22,7 +22,7 @@ class Dft(Forwarding):
     inverse: bool = False
     onesided: bool = False
 
-    def infer(self, x: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)
 
 
@@ -35,5 +35,5 @@ class Stft(Forwarding):
     step: int
     onesided: bool = False
 
-    def infer(self, x: TensorInfo, window: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo, window: TensorInfo) -> Described:
         return self._infer(x, window)

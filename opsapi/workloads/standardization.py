@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from opsapi import ops
 from opsapi.ops.common import Layout
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding, Omissible
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["GroupNormalization", "LayerNormalization", "RmsNormalization"]
 
@@ -23,7 +23,7 @@ class LayerNormalization(Forwarding):
 
     def infer(
         self, x: TensorInfo, gamma: Omissible = None, beta: Omissible = None
-    ) -> Infos:
+    ) -> Described:
         return self._infer(x, gamma, beta)
 
 
@@ -36,7 +36,7 @@ class RmsNormalization(Forwarding):
     eps: float
     axes: tuple[int, ...] = (-1,)
 
-    def infer(self, x: TensorInfo, gamma: Omissible = None) -> Infos:
+    def infer(self, x: TensorInfo, gamma: Omissible = None) -> Described:
         return self._infer(x, gamma)
 
 
@@ -52,5 +52,5 @@ class GroupNormalization(Forwarding):
 
     def infer(
         self, x: TensorInfo, gamma: Omissible = None, beta: Omissible = None
-    ) -> Infos:
+    ) -> Described:
         return self._infer(x, gamma, beta)

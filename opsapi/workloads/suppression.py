@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opsapi import ops
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding, Omissible
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["NonMaxSuppression"]
 
@@ -27,5 +27,5 @@ class NonMaxSuppression(Forwarding):
         iou_threshold: TensorInfo,
         score_threshold: Omissible = None,
         sigma: Omissible = None,
-    ) -> Infos:
+    ) -> Described:
         return self._infer(boxes, scores, iou_threshold, score_threshold, sigma)

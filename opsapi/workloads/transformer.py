@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from opsapi import ops
-from opsapi.quant import Infos, TensorInfo
-from opsapi.workloads.forwarding import Forwarding, Omissible
+from opsapi.quant import TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["Attention", "RotaryEmbedding"]
 
@@ -28,7 +28,7 @@ class Attention(Forwarding):
         key: TensorInfo,
         value: TensorInfo,
         mask: Omissible = None,
-    ) -> Infos:
+    ) -> Described:
         return self._infer(query, key, value, mask)
 
     def multiply_adds(
@@ -51,5 +51,5 @@ class RotaryEmbedding(Forwarding):
 
     interleaved: bool
 
-    def infer(self, x: TensorInfo, cos: TensorInfo, sin: TensorInfo) -> Infos:
+    def infer(self, x: TensorInfo, cos: TensorInfo, sin: TensorInfo) -> Described:
         return self._infer(x, cos, sin)

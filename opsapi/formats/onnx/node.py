@@ -114,6 +114,14 @@ class Node:
             default = self._operator.defaults.get(name)
         return self._operator.attributes.get(name, default)
 
+    def choice(self, name: str, meanings: Mapping[Any, Any], /) -> Any:
+        """Return what an attribute means. None is an opset that lacks it."""
+        value = self.attribute(name)
+        if value not in meanings:
+            known = ", ".join(repr(key) for key in meanings if key is not None)
+            raise ArgumentError(f"{name} must be one of {known} but got {value!r}")
+        return meanings[value]
+
     def check_all_read(self) -> None:
         """Refuse an attribute that would be ignored."""
         for name in sorted(self._unread):
