@@ -5,6 +5,7 @@ from types import ModuleType
 
 from opsapi import arrays, backends, ops, quant, workloads
 from opsapi._jit import jit
+from opsapi._load import load
 from opsapi.backends import available_backends, use_backend
 from opsapi.errors import (
     ArgumentError,
@@ -15,7 +16,7 @@ from opsapi.errors import (
     OpsapiError,
     TraceError,
 )
-from opsapi.network import Network
+from opsapi.network import Model, Network
 from opsapi.quant import Arithmetic, Constant, TensorInfo
 from opsapi.workloads import Workload, supports
 from opsapi.workloads.profiling import profile
@@ -27,6 +28,7 @@ __all__ = [
     "BackendError",
     "Constant",
     "DescriptorError",
+    "Model",
     "ModelError",
     "Network",
     "OpsapiError",
@@ -37,6 +39,7 @@ __all__ = [
     "available_backends",
     "backends",
     "jit",
+    "load",
     "ops",
     "profile",
     "quant",

@@ -5,9 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
-from opsapi.arrays import Array, Place, Spec, assign, default_place, move, place_of
+from opsapi.arrays import (
+    Array,
+    Place,
+    Spec,
+    assign,
+    default_place,
+    move,
+    namespace,
+    place_of,
+)
 from opsapi.arrays.places import with_64_bits
 
 Arrays: TypeAlias = tuple[Array, ...]
@@ -39,6 +48,20 @@ class Runner(ABC):
         """
         return None
 
+    def stacked(
+        self, inputs: Arrays, count: int, out: Arrays | None, scratch: Array
+    ) -> Arrays:
+        """`run` on each of ``count`` samples, at least one.
+
+        Every input, offer and result has an extra first axis of that length.
+        """
+        runs = [
+            self.run(tuple(x[k, ...] for x in inputs), None, scratch)
+            for k in range(count)
+        ]
+        with self.place.entered(), with_64_bits(self.place):
+            return tuple(namespace(*ys).stack(ys) for ys in zip(*runs, strict=True))
+
     def explain(self) -> str:
         return f"Runs eagerly on {self.place.library} arrays."
 
@@ -53,10 +76,15 @@ class Runner(ABC):
         if out is None:
             home = place_of(inputs[0]) if inputs else self.place
             return tuple(move(result, home) for result in results)
-        for target, result in zip(out, results, strict=True):
-            if target is not result:
-                assign(target, result)
-        return out
+        return filled(out, results)
+
+
+def filled(out: Arrays, results: Arrays) -> Arrays:
+    """Put into ``out`` the results that are not there yet."""
+    for target, result in zip(out, results, strict=True):
+        if target is not result:
+            assign(target, result)
+    return out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +94,9 @@ class Backend(ABC):
     ``device`` and ``threads`` are filled in for each workload; None leaves the
     choice to the backend.
     """
+
+    compiles: ClassVar[bool] = False
+    """Whether `prepare` is so slow that a model is offered whole before in parts."""
 
     name: str
     library: str = "numpy"

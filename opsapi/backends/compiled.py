@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from opsapi.arrays import Array, Place, Spec
 from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
@@ -36,6 +36,7 @@ class CompiledRunner(Runner):
 class CpuBackend(Backend):
     """Compiles for this processor, or for a ``target`` that it can also run."""
 
+    compiles: ClassVar[bool] = True
     name: str = "cpu"
     target: str | None = None
 
@@ -63,6 +64,7 @@ class CpuBackend(Backend):
 class CudaBackend(Backend):
     """Compiles to PTX, which CuPy loads and launches."""
 
+    compiles: ClassVar[bool] = True
     name: str = "cuda"
     library: str = "cupy"
 

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -74,6 +75,7 @@ class Network:
         self._names: set[str] = set()
         self._open: list[str] = []
         self._initializing = False
+        self._origin: Network | None = None
 
     # Tensors
 
@@ -132,9 +134,13 @@ class Network:
             raise ArgumentTypeError(
                 f"expected a tensor, a Constant or an array but got {type(x).__name__}"
             )
-        if x.network is not self and x.network not in self._lineage():
+        if x.network is not self and not self._sees(x.network):
             raise ArgumentError(f"{x} belongs to another network")
         return x
+
+    def _sees(self, other: Network) -> bool:
+        outer = self.parent or self._origin
+        return other is self or (outer is not None and outer._sees(other))
 
     def _lineage(self) -> list[Network]:
         return [self, *(self.parent._lineage() if self.parent else [])]
@@ -195,9 +201,19 @@ class Network:
             x is None or x.decided for x in inputs
         )
         results = tuple(Tensor(self, y, y is not None, decided) for y in outputs)
-        self.layers.append(Layer(descriptor, tuple(inputs), results, self.layer_name))
-        self.producers.update(dict.fromkeys(results, self.layers[-1]))
+        self.place(descriptor, tuple(inputs), results, self.layer_name)
         return results
+
+    def place(
+        self,
+        descriptor: Any,
+        inputs: tuple[Tensor | None, ...],
+        outputs: tuple[Tensor, ...],
+        name: str,
+    ) -> None:
+        """Add a layer whose tensors exist, as a pass that copies layers does."""
+        self.layers.append(Layer(descriptor, inputs, outputs, name, len(self.layers)))
+        self.producers.update(dict.fromkeys(outputs, self.layers[-1]))
 
     @property
     def layer_name(self) -> str:
@@ -410,6 +426,21 @@ class Network:
         if self._open:
             return convert(self, *map(self._shaped, given))
         return self._node(partial(_at_once, convert), given, kind, None, None, [])
+
+    def snapshot(self, outputs: Sequence[Tensor] | None = None) -> Network:
+        """Return a copy that later additions leave alone, or one with other outputs."""
+        net = copy(self)
+        net.__dict__.update(
+            {
+                k: copy(v)
+                for k, v in vars(self).items()
+                if isinstance(v, list | dict | set)
+            }
+        )
+        net._origin = self
+        if outputs is not None:
+            net.outputs = list(map(self._own, outputs))
+        return net
 
     def inner(self) -> Network:
         """Start the network of a branch or a loop."""

@@ -86,6 +86,8 @@ class Layer:
     outputs: tuple[Tensor, ...]
     name: str
     """That of its node, by which `Arithmetic.derive` gives it other rules."""
+    serial: int
+    """Its place among its network's layers."""
 
     @property
     def operands(self) -> tuple[Tensor, ...]:

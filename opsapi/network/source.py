@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from opsapi.network.graph import Convert
@@ -29,6 +29,18 @@ class Port(NamedTuple):
         return Port(info, info.shape)
 
 
+class File(NamedTuple):
+    """A model's bytes, and ``read(data, signature=...)``, which gives a `Source`."""
+
+    data: bytes
+    read: Callable[..., Source]
+    plain: bool
+    """Whether no code of the user's has a part in reading it."""
+
+    def open(self, signature: str | None) -> Source:
+        return replace(self.read(self.data, signature=signature), file=self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """A model's file, as its reader understands it."""
@@ -43,3 +55,5 @@ class Source:
     signatures: tuple[str, ...] = ()
     external: tuple[Any, ...] = ()
     """The bytes that were read from other files, which tell models apart as well."""
+    file: File | None = None
+    """Where it came from. `opsapi.load` fills this in."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from opsapi.arrays import (
     Place,
     Spec,
     as_dtype,
-    checks,
+    assign,
     dtype_of,
     is_array,
     is_float,
@@ -30,25 +31,32 @@ from opsapi.arrays import (
     streams,
 )
 from opsapi.arrays.places import unwritable, zeros
-from opsapi.backends import Choice, Function
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
+from opsapi.quant import Arithmetic, Infos, TensorInfo
 from opsapi.workloads import profiling
-from opsapi.workloads.selection import Prepared, Selection
+from opsapi.workloads.selection import Prepared
 
 __all__ = ["WorkingMemory"]
 
+Attempt: TypeAlias = Callable[[Arrays, Any, Array], Arrays | None]
+"""A short cut, as `Runner.attempt` is."""
+
 _ids = itertools.count(1)
 _profiles = profiling.active
+
+
+def declined(inputs: Arrays, out: Any, scratch: Array) -> None:
+    """The `Attempt` of what has no short cut."""
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingMemory:
     """One caller's own buffers, and on a GPU its own stream.
 
-    Write into ``inputs`` in place, execute, and read ``outputs``. Two calls must not
-    use the same memory at once.
+    Write into ``inputs`` in place, execute, and read ``outputs``. ``state`` holds a
+    model's variables by name, from one call to the next. Two calls must not use the
+    same memory at once.
     """
 
     inputs: Arrays
@@ -57,102 +65,104 @@ class WorkingMemory:
     stream: Any
     _owner: int
     _prepared: Prepared
+    _attempt: Attempt
+    state: Mapping[str, Array] = field(default_factory=dict)
+    _initial: Arrays = ()
+
+    def reset(self) -> None:
+        """Give the variables the values that they start from."""
+        for held, initial in zip(self.state.values(), self._initial, strict=True):
+            assign(held, initial)
 
 
-class Executable:
-    """A function of arrays with declared tensors, on the chosen backend."""
+class Executable(ABC):
+    """Something with declared tensors, which runs on the chosen backend."""
 
-    def __init__(
-        self,
-        function: Function,
-        operands: Sequence[TensorInfo | Constant],
-        outputs: Infos,
-        *,
-        name: str,
-        backend: Choice | None,
-        arithmetic: Arithmetic,
-        threads: int | None,
-    ) -> None:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def __init__(self, name: str, arithmetic: Arithmetic) -> None:
         self.name, self.id, self.arithmetic = name, next(_ids), arithmetic
-        self.inputs = tuple(x for x in operands if isinstance(x, TensorInfo))
-        self.outputs = tuple(outputs)
-        specs = [(x.info if isinstance(x, Constant) else x).spec for x in operands]
-        constants = {
-            i: x.array for i, x in enumerate(operands) if isinstance(x, Constant)
-        }
-        if threads is not None:
-            threads = checks.integer("threads", threads, least=1)
-        self._selection = Selection(
-            function, specs, constants, choice=backend, threads=threads, label=name
-        )
-        self._latest = self._selection.chosen
+        self._latest: Prepared | None = None
+        self._attempt: Attempt = declined
 
-    @property
-    def backend(self) -> str:
-        """The backend's name. With none chosen, it is that of the latest call."""
-        return self._latest.backend.name if self._latest else "cpu"
-
-    def explain(self) -> str:
-        """Say which backend runs this and why, and list its kernels if it has any."""
-        backend, runner, refusals = self._latest or self._selection.for_arrays_in(None)
-        heading = f"{self.name} on backend {backend.name!r}"
-        return "\n".join([heading, *refusals, runner.explain()])
-
-    def execute(
-        self,
-        *inputs: Array,
-        out: Array | Sequence[Array] | None = None,
-        memory: WorkingMemory | None = None,
-    ) -> Arrays:
-        """Compute the outputs: as new arrays beside the first input, or into ``out``.
-
-        The inputs must have exactly the declared shapes and types, and are never
-        changed. Many threads may call this at once. With ``memory`` and no inputs, it
-        runs on ``memory.inputs`` into ``memory.outputs``.
-        """
-        prepared, scratch = self._latest, None
-        if memory is not None:
-            self._check_memory(memory)
-            prepared, scratch = memory._prepared, memory.scratch
-            if not inputs:
-                inputs, out = memory.inputs, memory.outputs if out is None else out
-        if prepared and not _profiles and (memory is None or memory.stream is None):
-            results = prepared.runner.attempt(inputs, out, scratch)
-            if results is not None:
-                return results
-        return self._execute(inputs, out, memory)
-
+    @abstractmethod
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None
     ) -> Arrays:
-        self._check("input", inputs, self.inputs)
-        targets = None if out is None else self._checked_out(out)
-        if memory is None:
-            place = place_of(inputs[0]) if inputs else None
-            prepared = self._latest = self._selection.for_arrays_in(place)
-        else:
-            prepared = memory._prepared
-        backend, runner, _ = prepared
+        """Check the arguments, and run them through `_run`."""
 
-        def run() -> Arrays:
-            if memory is None:
-                return runner(inputs, targets)
-            with streams.detour(memory.stream, runner.place):
-                return runner(inputs, targets, memory.scratch)
+    def execute(
+        self,
+        /,
+        *inputs: Any,
+        out: Array | Sequence[Array] | None = None,
+        memory: WorkingMemory | None = None,
+        **named: Array,
+    ) -> Arrays:
+        """Compute the outputs: as new arrays beside the first input, or into ``out``.
+
+        The inputs must have the declared shapes and types, and are never changed.
+        Those that have names may go by name, or in one dict. Many threads may call
+        this at once. With ``memory`` and no inputs, it runs on ``memory.inputs`` into
+        ``memory.outputs``.
+        """
+        attempt, scratch = self._attempt, None
+        if memory is not None:
+            self._check_memory(memory)
+            attempt, scratch = memory._attempt, memory.scratch
+            if not (inputs or named):
+                inputs = memory.inputs
+                out = memory.outputs or None if out is None else out
+        if not (_profiles or named):
+            results = attempt(inputs, out, scratch)
+            if results is not None:
+                return results
+        return self._execute(self._in_order(inputs, named), out, memory)
+
+    def _in_order(self, inputs: Arrays, named: Mapping[str, Array]) -> Arrays:
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            return self._in_order((), {**inputs[0], **named})
+        if not named:
+            return inputs
+        rest = [info.name for info in self.inputs[len(inputs) :]]
+        if len(rest) != len(named) or set(rest) != set(named):
+            names = [info.name for info in self.inputs]
+            raise ArgumentTypeError(
+                f"{self.name} takes the inputs {names} but got {len(inputs)} by "
+                f"position and {list(named)}"
+            )
+        return *inputs, *(named[str(name)] for name in rest)
+
+    def _run(
+        self,
+        run: Callable[[], Arrays],
+        prepared: Prepared,
+        memory: WorkingMemory | None,
+    ) -> Arrays:
+        """Call ``run`` on the memory's stream, as an event of any profile."""
+        place = prepared.runner.place
+
+        def on_stream() -> Arrays:
+            with streams.detour(memory.stream if memory else None, place):
+                return run()
 
         if _profiles:
             return profiling.recorded(
-                run, runner.place, self.name, self.id, backend.name
+                on_stream, place, self.name, self.id, prepared.backend.name
             )
-        return run()
+        return on_stream() if memory else run()
 
     def execute_async(
         self,
-        *inputs: Array,
+        /,
+        *inputs: Any,
         out: Array | Sequence[Array] | None = None,
         memory: WorkingMemory | None = None,
+        **named: Array,
     ) -> Future[Arrays]:
         """Run `execute` in another thread. Leave the arrays alone until it is done."""
+        inputs = self._in_order(inputs, named)
         places = {place_of(x) for x in inputs if is_array(x)}
         if (
             prepared := memory._prepared
@@ -173,18 +183,20 @@ class Executable:
 
         return _background().submit(run)
 
-    def working_memory(self) -> WorkingMemory:
-        """Allocate buffers for one caller, on the backend's device."""
-        prepared = self._selection.for_arrays_in(None)
+    def _memory(
+        self, prepared: Prepared, inputs: Sequence[Spec], outputs: Sequence[Spec]
+    ) -> WorkingMemory:
         runner = prepared.runner
         place: Place = HOST if runner.place.library == "jax" else runner.place
+        stream = streams.create(place)
         return WorkingMemory(
-            inputs=tuple(zeros(info.spec, place) for info in self.inputs),
-            outputs=tuple(zeros(info.spec, place) for info in self.outputs),
+            inputs=tuple(zeros(spec, place) for spec in inputs),
+            outputs=tuple(zeros(spec, place) for spec in outputs),
             scratch=zeros(Spec((runner.scratch_bytes,), as_dtype("uint8")), place),
-            stream=streams.create(place),
+            stream=stream,
             _owner=self.id,
             _prepared=prepared,
+            _attempt=runner.attempt if stream is None else declined,
         )
 
     def _check_memory(self, memory: WorkingMemory) -> None:
@@ -193,7 +205,9 @@ class Executable:
                 f"{self.name}: memory must come from its own working_memory()"
             )
 
-    def _check(self, role: str, arrays: Arrays, infos: Infos) -> None:
+    def _check(
+        self, role: str, arrays: Arrays, infos: Infos, *, shapes: bool = True
+    ) -> None:
         if len(arrays) != len(infos):
             raise ArgumentTypeError(
                 f"{self.name} takes {len(infos)} {role} array(s), "
@@ -201,16 +215,17 @@ class Executable:
                 f"but got {len(arrays)}"
             )
         for position, (x, info) in enumerate(zip(arrays, infos, strict=True)):
-            if mismatch := _mismatch(x, info):
-                error, got = mismatch
-                raise error(
+            got = _wrong_type(x, info)
+            if got or (shapes and tuple(x.shape) != info.shape):
+                raise (ArgumentTypeError if got else ArgumentError)(
                     f"{self.name}: {role} {position} must be an array of {info.dtype} "
-                    f"with shape {info.shape}, but got {got}"
+                    f"with shape {info.shape}, but got "
+                    f"{got or f'shape {tuple(x.shape)}'}"
                 )
 
-    def _checked_out(self, out: Any) -> Arrays:
+    def _checked_out(self, out: Any, infos: Infos) -> Arrays:
         targets = tuple(out) if isinstance(out, list | tuple) else (out,)
-        self._check("out", targets, self.outputs)
+        self._check("out", targets, infos)
         for position, y in enumerate(targets):
             if reason := unwritable(y):
                 raise ArgumentError(f"{self.name}: out {position} {reason}")
@@ -219,22 +234,20 @@ class Executable:
         return targets
 
 
-def _mismatch(x: Any, info: TensorInfo) -> tuple[type[Exception], str] | None:
-    """Return the error to raise and what was found, if ``x`` is not as described."""
+def _wrong_type(x: Any, info: TensorInfo) -> str | None:
+    """Say what ``x`` is, if it is no array of the described type."""
     if not is_array(x) or isinstance(x, np.ma.MaskedArray):
-        return ArgumentTypeError, type(x).__name__
+        return type(x).__name__
     if library(x) == TRACED:
-        return ArgumentTypeError, "a traced array; under jit, use opsapi.ops"
+        return "a traced array; under jit, use opsapi.ops"
     try:
         dtype = dtype_of(x)
     except ArgumentTypeError:
-        return ArgumentTypeError, str(x.dtype)
-    if dtype != info.dtype:
-        encodable = info.quantized and is_float(dtype)
-        return ArgumentTypeError, f"{dtype}" + "; see TensorInfo.quantize" * encodable
-    if tuple(x.shape) != info.shape:
-        return ArgumentError, f"shape {tuple(x.shape)}"
-    return None
+        return str(x.dtype)
+    if dtype == info.dtype:
+        return None
+    encodable = info.quantized and is_float(dtype)
+    return f"{dtype}" + "; see TensorInfo.quantize" * encodable
 
 
 @cache

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from opsapi.arrays import HOST, Place, Spec
+from opsapi.arrays import HOST, Place, Spec, checks
 from opsapi.backends import (
     Backend,
-    Choice,
     Constants,
     Function,
     Runner,
-    chosen_backends,
     default_backend,
 )
 from opsapi.errors import BackendError
@@ -26,24 +24,39 @@ class Prepared(NamedTuple):
     """Why each backend that was preferred to this one declined."""
 
 
+Task: TypeAlias = tuple[Function, Sequence[Spec], Constants]
+"""The arguments of `Backend.prepare`."""
+
+
+def first_willing(task: Task, label: str, preferences: Sequence[Backend]) -> Prepared:
+    refusals: list[str] = []
+    for backend in preferences:
+        try:
+            if reason := backend.unavailable():
+                raise BackendError(reason)
+            runner = backend.prepare(*task)
+        except BackendError as error:
+            refusals.append(f"backend {backend.name!r} declined: {error}")
+        else:
+            return Prepared(backend, runner, tuple(refusals))
+    raise BackendError(f"{label} cannot run: {'; '.join(refusals)}")
+
+
 class Selection:
-    """The runners of one function. A choice of backend is settled here and now."""
+    """What ``prepare`` gives for each device. A choice is settled here and now."""
 
     def __init__(
         self,
-        function: Function,
-        specs: Sequence[Spec],
-        constants: Constants,
-        *,
-        choice: Choice | None,
+        prepare: Callable[[Sequence[Backend]], Prepared],
+        preferences: Sequence[Backend] | None,
         threads: int | None,
-        label: str,
     ) -> None:
-        self._arguments = function, specs, constants
-        self._threads, self._label = threads, label
+        if threads is not None:
+            threads = checks.integer("threads", threads, least=1)
+        self._prepare, self._threads = prepare, threads
+        self._preferences = preferences or ()
         self._prepared: dict[Place, Prepared] = {}
-        preferences = chosen_backends(choice)
-        self.chosen = self._first_willing(preferences) if preferences else None
+        self.chosen = self._among(preferences) if preferences else None
 
     def for_arrays_in(self, place: Place | None) -> Prepared:
         """Return what runs inputs from ``place``; None asks for the default."""
@@ -57,8 +70,8 @@ class Selection:
     def _prepare_for(self, place: Place) -> Prepared:
         if self.chosen is None:
             backend = replace(default_backend(place), device=place.device)
-            return self._first_willing([backend])
-        backend, runner, refusals = self.chosen
+            return self._among([backend])
+        backend, runner, _ = self.chosen
         device = runner.place.device
         if backend.device is None and place.library == backend.library:
             device = place.device
@@ -66,20 +79,14 @@ class Selection:
             device = device if place.gpu is None else place.gpu
         if device == runner.place.device:
             return self.chosen
-        moved = self._first_willing([replace(backend, device=device)])
-        return moved._replace(refusals=refusals)
+        return self._among(
+            [
+                replace(other, device=device) if other.name == backend.name else other
+                for other in self._preferences
+            ]
+        )
 
-    def _first_willing(self, preferences: Sequence[Backend]) -> Prepared:
-        refusals: list[str] = []
-        for backend in preferences:
-            if self._threads is not None:
-                backend = replace(backend, threads=self._threads)
-            try:
-                if reason := backend.unavailable():
-                    raise BackendError(reason)
-                runner = backend.prepare(*self._arguments)
-            except BackendError as error:
-                refusals.append(f"backend {backend.name!r} declined: {error}")
-            else:
-                return Prepared(backend, runner, tuple(refusals))
-        raise BackendError(f"{self._label} cannot run: {'; '.join(refusals)}")
+    def _among(self, preferences: Sequence[Backend]) -> Prepared:
+        if self._threads is not None:
+            preferences = [replace(b, threads=self._threads) for b in preferences]
+        return self._prepare(preferences)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
+from opsapi.arrays import place_of
 from opsapi.backends import Choice, chosen_backends
+from opsapi.backends.base import Arrays
 from opsapi.errors import (
     BackendError,
     DescriptorError,
 )
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads.descriptor import Descriptor, blaming
-from opsapi.workloads.execution import Executable
+from opsapi.workloads.execution import Executable, WorkingMemory
 from opsapi.workloads.operands import check_descriptor, checked_outputs, in_order
+from opsapi.workloads.selection import Prepared, Selection, first_willing
 
 __all__ = ["Support", "Workload", "supports"]
 
@@ -72,17 +76,53 @@ class Workload(Executable):
             if hasattr(descriptor, "check_constants"):
                 descriptor.check_constants(operands)
             function = descriptor.bind(infos, outputs, profile.in_layer(name))
-        super().__init__(
-            function,
-            [x for x in operands if x is not None],
-            outputs,
-            name=name,
-            backend=backend,
-            arithmetic=profile,
-            threads=threads,
-        )
+        super().__init__(name, profile)
+        present = [x for x in operands if x is not None]
+        self.inputs = tuple(x for x in present if isinstance(x, TensorInfo))
+        self.outputs = tuple(outputs)
+        specs = [info.spec for info in infos if info is not None]
+        constants = {
+            i: x.array for i, x in enumerate(present) if isinstance(x, Constant)
+        }
+        prepare = partial(first_willing, (function, specs, constants), name)
+        self._selection = Selection(prepare, backend, threads)
+        if self._selection.chosen:
+            self._use(self._selection.chosen)
         options = {"backend": backend, "arithmetic": profile, "threads": threads}
         self._recipe = (descriptor, operands, self.outputs), {**options, "name": name}
+
+    @property
+    def backend(self) -> str:
+        """The backend's name. With none chosen, it is that of the latest call."""
+        return self._latest.backend.name if self._latest else "cpu"
+
+    def explain(self) -> str:
+        """Say which backend runs this and why, and list its kernels if it has any."""
+        backend, runner, refusals = self._latest or self._selection.for_arrays_in(None)
+        heading = f"{self.name} on backend {backend.name!r}"
+        return "\n".join([heading, *refusals, runner.explain()])
+
+    def working_memory(self) -> WorkingMemory:
+        """Allocate buffers for one caller, on the backend's device."""
+        inputs, outputs = ([x.spec for x in xs] for xs in (self.inputs, self.outputs))
+        return self._memory(self._selection.for_arrays_in(None), inputs, outputs)
+
+    def _use(self, prepared: Prepared) -> Prepared:
+        self._latest, self._attempt = prepared, prepared.runner.attempt
+        return prepared
+
+    def _execute(
+        self, inputs: Arrays, out: Any, memory: WorkingMemory | None
+    ) -> Arrays:
+        self._check("input", inputs, self.inputs)
+        targets = None if out is None else self._checked_out(out, self.outputs)
+        if memory is None:
+            place = place_of(inputs[0]) if inputs else None
+            prepared, scratch = self._use(self._selection.for_arrays_in(place)), None
+        else:
+            prepared, scratch = memory._prepared, memory.scratch
+        run = partial(prepared.runner, inputs, targets, scratch)
+        return self._run(run, prepared, memory)
 
     def __getstate__(self) -> Any:
         """A copy is constructed anew, since compiled code belongs to its process."""

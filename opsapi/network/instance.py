@@ -1,0 +1,202 @@
+"""A model at one set of shapes: running it on samples, with its state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opsapi.arrays import (
+    HOST,
+    Array,
+    Place,
+    Spec,
+    assign,
+    dtype_of,
+    namespace,
+    place_of,
+)
+from opsapi.arrays.places import with_64_bits, zeros
+from opsapi.backends import Backend, Runner
+from opsapi.backends.base import Arrays
+from opsapi.errors import ArgumentError
+from opsapi.network.builder import Network
+from opsapi.network.passes import between
+from opsapi.network.planning import Plan
+from opsapi.network.shapes import stacked
+from opsapi.network.steps import placed
+from opsapi.quant import Arithmetic, TensorInfo
+from opsapi.workloads.execution import Attempt, WorkingMemory, declined
+from opsapi.workloads.selection import Prepared, Selection
+
+
+class Instance:
+    """A network and its runners, which take the variables last and give them last."""
+
+    def __init__(
+        self,
+        network: Network,
+        arithmetic: Arithmetic,
+        identity: str | None,
+        choice: tuple[Sequence[Backend], int | None],
+    ) -> None:
+        variables = network.variables
+        self.network, self._choice = network, choice
+        self.initial = tuple(network.known(v.initial) for v in variables.values())
+        network.forget_values()
+        inputs = [*network.inputs, *(variable.start for variable in variables.values())]
+        outputs = [*network.outputs, *(network.state[name] for name in variables)]
+        self.plan = Plan(between(inputs, outputs, arithmetic), identity)
+        results = self.plan.network.outputs[: len(network.outputs)]
+        self.outputs = tuple(y.info if y.shaped else None for y in results)
+        self._selection: Selection | None = None
+
+    def check(self) -> None:
+        """Bind every layer, so that one that cannot run is refused now."""
+        for layer in self.plan.network.layers:
+            self.plan.function_of(layer)
+
+    def with_state(
+        self, memory: WorkingMemory, count: int | None, shared: WorkingMemory | None
+    ) -> WorkingMemory:
+        """Add the variables to a memory: those of ``shared``, and new ones."""
+        place, state = place_of(memory.scratch), {}
+        for name, initial in zip(self.network.variables, self.initial, strict=True):
+            shape = initial.shape if count is None else (count, *initial.shape)
+            state[name] = zeros(Spec(shape, initial.dtype), place)
+            assign(state[name], initial)
+            held = shared.state.get(name, state[name]) if shared else state[name]
+            if (tuple(held.shape), dtype_of(held)) != (shape, initial.dtype):
+                raise ArgumentError(f"the two memories differ in the variable {name!r}")
+            state[name] = held
+        direct = count is None and memory.stream is None
+        runner = memory._prepared.runner
+        attempt = self.attempt(runner, tuple(state.values())) if direct else declined
+        return replace(memory, state=state, _initial=self.initial, _attempt=attempt)
+
+    def prepared(self, place: Place | None) -> Prepared:
+        if self._selection is None:
+            self._selection = Selection(self.plan.prepare, *self._choice)
+        return self._selection.for_arrays_in(place)
+
+    def stacked_outputs(self, count: int | None) -> list[TensorInfo] | None:
+        """Describe the arrays that `run` returns, unless data decides a shape."""
+        if None in self.outputs:
+            return None
+        return [TensorInfo(stacked(y.shape, count), y.dtype) for y in self.outputs if y]
+
+    def attempt(self, runner: Runner, state: Arrays | None = None) -> Attempt:
+        """Return the short cut to a runner. It moves ``state`` on, if given that."""
+        if any(x.decided for x in self.network.inputs):
+            return declined
+        if not self.initial:
+            return runner.attempt
+        if runner.place != HOST or None in self.outputs:
+            return declined
+        specs = [y.spec for y in self.outputs if y]
+        spare = tuple(map(np.empty_like, state or ()))
+
+        def attempt(inputs: Arrays, out: Any, scratch: Array) -> Arrays | None:
+            if out is None:
+                out = [np.empty(*spec) for spec in specs]
+            out = tuple(out) if isinstance(out, list | tuple) else (out,)
+            after = spare or tuple(map(np.empty_like, self.initial))
+            if not runner.attempt(
+                inputs + (state or self.initial), out + after, scratch
+            ):
+                return None
+            for held, new in zip(state or (), after, strict=False):
+                held[...] = new
+            return out
+
+        return attempt
+
+    def run(
+        self,
+        runner: Runner,
+        inputs: Arrays,
+        count: int | None,
+        out: Arrays | None,
+        scratch: Array,
+        state: Arrays | None,
+    ) -> Arrays:
+        """Run one sample or ``count``. ``out`` is an offer, and ``state`` moves on."""
+        place, ends = runner.place, len(self.outputs)
+        arrays = placed((*inputs, *(state or self.initial)), place)
+        usable = out and not self.initial and all(place_of(y) == place for y in out)
+        with place.entered(), with_64_bits(place):
+            if count is None:
+                results = runner.run(arrays, out if usable else None, scratch)
+            else:
+                results = self._each(
+                    runner, arrays, count, out if usable else None, scratch
+                )
+        for held, new in zip(state or (), results[ends:], strict=False):
+            assign(held, namespace(new).reshape(new, tuple(held.shape)))
+        return results[:ends]
+
+    def _each(
+        self,
+        runner: Runner,
+        arrays: Arrays,
+        count: int,
+        out: Arrays | None,
+        scratch: Array,
+    ) -> Arrays:
+        net = self.plan.network
+        samples = tuple(
+            _apart(x, tensor.info, count)
+            for x, tensor in zip(arrays, net.inputs, strict=True)
+        )
+        if None in self.outputs:
+            return _ragged(runner, samples, count)
+        infos = [y.info for y in net.outputs]
+        if count == 0:
+            return placed(
+                [np.zeros(stacked(y.shape, 0), y.dtype) for y in infos], runner.place
+            )
+        offers = None
+        if out and all(getattr(y, "flags", None) and y.flags.c_contiguous for y in out):
+            offers = tuple(
+                y.reshape(count, *info.shape)
+                for y, info in zip(out, infos, strict=True)
+            )
+        results = runner.stacked(samples, count, offers, scratch)
+        if (
+            out
+            and offers
+            and all(y is offer for y, offer in zip(results, offers, strict=True))
+        ):
+            return out
+        return tuple(
+            namespace(y).reshape(y, stacked(info.shape, count))
+            for y, info in zip(results, infos, strict=True)
+        )
+
+
+def _apart(x: Array, info: TensorInfo, count: int) -> Array:
+    """Give an input a first axis of samples. One that is not stacked serves all."""
+    xp = namespace(x)
+    spread = xp.broadcast_to if tuple(x.shape) == info.shape else xp.reshape
+    return spread(x, (count, *info.shape))
+
+
+def _ragged(runner: Runner, samples: Arrays, count: int) -> Arrays:
+    """Concatenate results whose shapes depend on data."""
+    if count == 0:
+        raise ArgumentError("the outputs' shapes depend on data, so a sample is needed")
+    runs = [
+        runner.run(tuple(x[k, ...] for x in samples), None, None) for k in range(count)
+    ]
+    joined = []
+    for position, ys in enumerate(zip(*runs, strict=True)):
+        if len({(y.ndim, *y.shape[1:]) for y in ys}) > 1:
+            raise ArgumentError(
+                f"output {position} has another shape for each sample, so they cannot "
+                "be concatenated; run one sample at a time"
+            )
+        xp = namespace(*ys)
+        joined.append(xp.concat(ys) if ys[0].ndim else xp.stack(ys))
+    return tuple(joined)

@@ -1,0 +1,348 @@
+"""A network, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from opsapi.arrays import (
+    HOST,
+    Array,
+    Shape,
+    Spec,
+    checks,
+    dtype_of,
+    is_array,
+    move,
+    place_of,
+)
+from opsapi.backends import Choice, chosen_backends
+from opsapi.backends.base import Arrays, filled
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
+from opsapi.files import PathLike
+from opsapi.network.builder import MAX_TRIPS, Network
+from opsapi.network.explaining import explained
+from opsapi.network.graph import Tensor
+from opsapi.network.instance import Instance
+from opsapi.network.instances import Instances, NeedsData
+from opsapi.network.planning import flattened
+from opsapi.network.recording import Recording, record
+from opsapi.network.shapes import spelled, stacked
+from opsapi.network.source import Port, Source
+from opsapi.network.steps import Step
+from opsapi.quant import Arithmetic, TensorInfo
+from opsapi.workloads.execution import Executable, WorkingMemory
+from opsapi.workloads.selection import Prepared
+
+__all__ = ["Model"]
+
+_UNBUILDABLE = ModelError, DescriptorError
+
+
+class Model(Executable):
+    """A network that is executed as a `Workload` is. `opsapi.load` makes one of a file.
+
+    Where an input has a leading 1, it also takes N samples stacked, and gives the N
+    single results, concatenated. An open dimension is taken from the input. State
+    restarts at every call, unless the same ``memory`` is passed again.
+
+    Parameters
+    ----------
+    network
+        A `Network`, or a `Source` that builds one for each set of shapes.
+    outputs
+        Tensors of the `Network` to give in place of its own outputs.
+    backend
+        A name, or a list: each layer goes to the first that supports it. The default
+        is that of `Workload`.
+    arithmetic
+        The profile that quantized results follow; by default, the network's.
+    threads
+        The most threads that ``"cpu"`` uses for one call.
+    name
+        What profiles and errors call it.
+    max_trips
+        The trips after which a loop of a `Source` counts as endless.
+    """
+
+    writer: ClassVar[Callable[[Model, PathLike], None]]
+    """What `save` calls. This package knows no format, so the top level sets it."""
+
+    def __init__(
+        self,
+        network: Network | Source,
+        *,
+        outputs: Sequence[Tensor] | None = None,
+        backend: Choice | None = None,
+        arithmetic: Arithmetic | str | None = None,
+        threads: int | None = None,
+        name: str = "model",
+        max_trips: int = MAX_TRIPS,
+    ) -> None:
+        self.source = source = _settled(network, outputs)
+        profile = source.arithmetic if arithmetic is None else arithmetic
+        super().__init__(str(name), Arithmetic.named(profile))
+        self._backends = chosen_backends(backend)
+        if threads is not None:
+            threads = checks.integer("threads", threads, least=1)
+        self._options: dict[str, Any] = {
+            "backend": self._backends or None,
+            "arithmetic": self.arithmetic,
+            "threads": threads,
+            "name": self.name,
+            "max_trips": checks.integer("max_trips", max_trips, least=1),
+        }
+        self.input_ports, self.output_ports = _ports(source)
+        self.inputs = tuple(port.info for port in self.input_ports)
+        self.outputs = tuple(port.info for port in self.output_ports)
+        choice = self._backends, threads
+        self._instances = Instances(source, self.arithmetic, choice, max_trips)
+        self._start()
+
+    def _start(self) -> None:
+        """Build at the declared shapes, so that what cannot run is refused at once."""
+        fixed = all(port.dims == port.info.shape for port in self.input_ports)
+        try:
+            instance = self._instance()
+        except NeedsData:
+            return
+        except _UNBUILDABLE as error:
+            if fixed:
+                raise ModelError(f"{self.name}: {error}") from None
+            return
+        self.outputs = tuple(
+            declared if y is None else replace(y, name=declared.name)
+            for y, declared in zip(instance.outputs, self.outputs, strict=True)
+        )
+        instance.check()
+        dims = [port.dims for port in self.input_ports]
+        if self._backends and all(d is not None and None not in d[1:] for d in dims):
+            self._use(instance, instance.prepared(None))
+
+    # What it is
+
+    @property
+    def backend(self) -> str:
+        """The first backend that runs a layer. With none chosen, in the latest call."""
+        if self._latest:
+            return self._latest.backend.name
+        return next((b.name for b in self._backends if not b.unavailable()), "cpu")
+
+    @property
+    def signature(self) -> str | None:
+        return self.source.signature if isinstance(self.source, Source) else None
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of the file's entry points. `using` gives the model of another."""
+        return self.source.signatures if isinstance(self.source, Source) else ()
+
+    @property
+    def network(self) -> Network:
+        """The network at the declared shapes, before any pass."""
+        return self._instance().network
+
+    def network_for(self, *inputs: Array | Shape) -> Network:
+        """Return the network that runs these inputs, or inputs of these shapes."""
+        return self._instance(*inputs).network
+
+    def steps(self, *inputs: Array | Shape) -> list[Step]:
+        """List what runs where: stretches with their runners, and host layers."""
+        instance = self._instance(*inputs)
+        return list(flattened(instance.plan.steps[self._current(instance).runner]))
+
+    def explain(self, *inputs: Array | Shape) -> str:
+        """Say which backend runs each layer and why, and list the kernels."""
+        instance = self._instance(*inputs)
+        steps = instance.plan.steps[self._current(instance).runner]
+        return explained(f"{self.name} under arithmetic {self.arithmetic}", steps)
+
+    def using(self, **changes: Any) -> Model:
+        """Return this model with another ``signature``, or other options."""
+        source, signature = self.source, changes.pop("signature", self.signature)
+        if signature != self.signature:
+            if not isinstance(source, Source) or source.file is None:
+                raise ArgumentError(f"{self.name} has no signatures")
+            source = source.file.open(signature)
+        if unknown := changes.keys() - {*self._options, "outputs"}:
+            raise ArgumentTypeError(f"a model has no option {min(unknown)!r}")
+        return Model(source, **self._options | changes)
+
+    def save(self, path: PathLike, /) -> None:
+        """Write a ``.tflite`` file, or name the layers that the format cannot hold."""
+        Model.writer(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is constructed anew, since compiled code belongs to its process."""
+        if isinstance(self.source, Source) and self.source.file:
+            return _restored, (self.source.file, self.signature, self._options)
+        return partial(Model, **self._options), (self.source,)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.info.dtype}{spelled(port)}" for port in side)
+            for side in (self.input_ports, self.output_ports)
+        )
+        return f"<Model {self.name}: {inputs} -> {outputs} on {self.backend}>"
+
+    # Running
+
+    def run(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
+        """`execute`, and return the outputs by name."""
+        results = self.execute(*inputs, **named)
+        names = [y.name or f"output_{k}" for k, y in enumerate(self.outputs)]
+        unique = [n if names.index(n) == k else f"{n}#{k}" for k, n in enumerate(names)]
+        return dict(zip(unique, results, strict=True))
+
+    def record(
+        self, /, *inputs: Any, memory: WorkingMemory | None = None, **named: Array
+    ) -> Recording:
+        """Run one sample, and keep every tensor. With no backend chosen, on NumPy.
+
+        It starts from the state in ``memory``, if given that, and leaves it as it is.
+        """
+        inputs = self._in_order(inputs, named)
+        self._check("input", inputs, self.inputs, shapes=False)
+        instance, count = self._resolved(inputs, split=False)
+        if count is not None:
+            raise ArgumentError(f"{self.name} records one sample but got {count}")
+        if memory is not None:
+            self._check_memory(memory)
+        state = self._state(instance, None, memory) or instance.initial
+        arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
+        return record(instance.network, arrays, self._options)
+
+    def working_memory(
+        self,
+        *shapes: Shape,
+        samples: int | None = None,
+        state: WorkingMemory | None = None,
+    ) -> WorkingMemory:
+        """Allocate buffers for one caller, on the backend's device.
+
+        They are for the inputs' declared shapes, or for ``shapes``, or for a number of
+        stacked ``samples``. The variables that ``state`` has too, which is the memory
+        of another signature, are shared with it.
+        """
+        shapes = tuple(checks.integers("shape", shape, least=0) for shape in shapes)
+        shapes = shapes or tuple(info.shape for info in self.inputs)
+        if samples is not None:
+            samples = checks.integer("samples", samples, least=1)
+            shapes = tuple(stacked(s, samples) if s[:1] == (1,) else s for s in shapes)
+        instance, count = self._resolved(shapes)
+        prepared = instance.prepared(None)
+        memory = self._memory(
+            prepared,
+            [
+                Spec(shape, x.dtype)
+                for shape, x in zip(shapes, self.inputs, strict=True)
+            ],
+            [y.spec for y in instance.stacked_outputs(count) or ()],
+        )
+        return instance.with_state(memory, count, state)
+
+    def _execute(
+        self, inputs: Arrays, out: Any, memory: WorkingMemory | None
+    ) -> Arrays:
+        self._check("input", inputs, self.inputs, shapes=False)
+        instance, count = self._resolved(inputs)
+        state = self._state(instance, count, memory)
+        infos = instance.stacked_outputs(count)
+        targets = (
+            None if out is None or infos is None else self._checked_out(out, infos)
+        )
+        home = place_of(inputs[0]) if inputs else None
+        prepared = instance.prepared(None if memory else home)
+        if memory is None:
+            self._use(instance, prepared)
+        scratch = memory.scratch if memory and memory._prepared is prepared else None
+
+        def run() -> Arrays:
+            results = instance.run(
+                prepared.runner, inputs, count, targets, scratch, state
+            )
+            if out is None:
+                return tuple(move(y, home or prepared.runner.place) for y in results)
+            found = infos or [TensorInfo(y.shape, dtype_of(y)) for y in results]
+            return filled(targets or self._checked_out(out, found), results)
+
+        return self._run(run, prepared, memory)
+
+    def _use(self, instance: Instance, prepared: Prepared) -> None:
+        if prepared is not self._latest:
+            self._latest, self._attempt = prepared, instance.attempt(prepared.runner)
+
+    def _current(self, instance: Instance) -> Prepared:
+        latest = self._latest
+        if latest and latest.runner in instance.plan.steps:
+            return latest
+        return instance.prepared(None)
+
+    def _instance(self, *inputs: Array | Shape) -> Instance:
+        if not inputs:
+            return self._instances.get(tuple(info.shape for info in self.inputs))
+        return self._resolved(inputs)[0]
+
+    def _resolved(
+        self, inputs: Sequence[Array | Shape], *, split: bool = True
+    ) -> tuple[Instance, int | None]:
+        """Find the instance for some arrays or shapes, and the number of samples."""
+        given = tuple(inputs) if all(map(is_array, inputs)) else None
+        shapes = [tuple(getattr(x, "shape", x)) for x in inputs]
+        try:
+            if len(shapes) != len(self.inputs):
+                raise ArgumentError(
+                    f"takes {len(self.inputs)} input(s), not {len(shapes)}"
+                )
+            return self._instances.for_call(self.input_ports, shapes, given, split)
+        except (ArgumentError, *_UNBUILDABLE) as error:
+            raise type(error)(f"{self.name}: {error}") from None
+
+    def _state(
+        self, instance: Instance, count: int | None, memory: WorkingMemory | None
+    ) -> Arrays | None:
+        if memory is None or not instance.initial:
+            return None
+        state = tuple(memory.state.values())
+        shapes = [
+            x.shape if count is None else (count, *x.shape) for x in instance.initial
+        ]
+        if [tuple(x.shape) for x in state] != shapes:
+            raise ArgumentError(
+                f"{self.name}: this memory holds the state of another number of "
+                "samples; make one with working_memory(samples=...)"
+            )
+        return state
+
+
+def _restored(file: Any, signature: str | None, options: dict[str, Any]) -> Model:
+    return Model(file.open(signature), **options)
+
+
+def _settled(network: Any, outputs: Sequence[Tensor] | None) -> Network | Source:
+    if isinstance(network, Source) and outputs is None:
+        return network
+    if not isinstance(network, Network):
+        raise ArgumentTypeError(
+            f"Model needs a Network but got {type(network).__name__}; opsapi.load "
+            "opens files"
+        )
+    network = network.snapshot(outputs)
+    if not network.outputs:
+        raise ArgumentError("the network has no outputs; add one with Network.output")
+    return network
+
+
+def _ports(source: Network | Source) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+    if isinstance(source, Source):
+        return source.inputs, source.outputs
+
+    def port(tensor: Tensor) -> Port:
+        info = replace(tensor.declared or TensorInfo((), "float32"), name=tensor.name)
+        return Port(info, info.shape if tensor.shaped else None)
+
+    return tuple(map(port, source.inputs)), tuple(map(port, source.outputs))

@@ -1,0 +1,167 @@
+"""Dividing a network's layers among backends, and preparing each part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from opsapi.arrays import quietly
+from opsapi.backends import Backend, Runner
+from opsapi.errors import BackendError
+from opsapi.network.builder import Network
+from opsapi.network.evaluation import bound
+from opsapi.network.graph import Layer, Tensor
+from opsapi.network.identity import identity_of
+from opsapi.network.passes import between
+from opsapi.network.steps import Step, StepRunner, Steps, on_backend, on_host
+from opsapi.network.stretches import Stretch
+from opsapi.quant import Function
+from opsapi.workloads.selection import Prepared, first_willing
+
+
+class Placement(NamedTuple):
+    """The backend of a layer, and why each that was preferred declined."""
+
+    backend: Backend
+    refusals: tuple[str, ...] = ()
+
+
+class Plan:
+    """A simplified network, whose layers are bound once for all backends."""
+
+    def __init__(self, network: Network, identity: str | None = None) -> None:
+        self.network, self.identity = network, identity
+        self.steps: dict[Runner, Sequence[Step]] = {}
+        """What runs where, in each runner that `prepare` gave."""
+        self._functions: dict[Layer, Function] = {}
+
+    def function_of(self, layer: Layer) -> Function:
+        if layer not in self._functions:
+            self._functions[layer] = bound(layer, self.network.arithmetic)
+        return self._functions[layer]
+
+    def prepare(self, preferences: Sequence[Backend]) -> Prepared:
+        """Prepare it all as one runner, of the first backend that has a part in it."""
+        usable = [backend for backend in preferences if not backend.unavailable()]
+        if not usable:
+            reasons = (f"backend {b.name!r}: {b.unavailable()}" for b in preferences)
+            raise BackendError(f"the model cannot run: {'; '.join(reasons)}")
+        steps = self._steps(preferences, usable[0])
+        used = [step.prepared.backend for step in flattened(steps) if step.prepared]
+        backend = min(used, key=preferences.index, default=usable[0])
+        runner: Runner
+        if len(steps) == 1 and steps[0].prepared:
+            runner = steps[0].prepared.runner
+        else:
+            function = Steps(steps, self.network.inputs, self.network.outputs)
+            runner = StepRunner(function, backend.place)
+        self.steps[runner] = steps
+        return Prepared(backend, runner, ())
+
+    def _steps(self, preferences: Sequence[Backend], first: Backend) -> list[Step]:
+        """Offer the first backend all layers at once; failing that, ask about each."""
+        layers = [layer for layer in self.network.layers if not hosted(layer)]
+        earlier = preferences[: preferences.index(first)]
+        absent = [f"backend {b.name!r} declined: {b.unavailable()}" for b in earlier]
+        if first.compiles or first == preferences[-1]:
+            try:
+                placement = Placement(first, tuple(absent))
+                return self._divided(
+                    dict.fromkeys(layers, placement), preferences, first
+                )
+            except BackendError:
+                pass
+        placements = {layer: self._placed(layer, preferences) for layer in layers}
+        return self._divided(placements, preferences, first)
+
+    def _placed(self, layer: Layer, preferences: Sequence[Backend]) -> Placement:
+        inputs = [x for x in dict.fromkeys(layer.operands) if not x.decided]
+        task = Stretch([layer], inputs, layer.outputs, self.function_of).task()
+        label = f"layer {layer.name!r} ({type(layer.descriptor).__name__})"
+        backend, _, refusals = first_willing(task, label, preferences)
+        return Placement(backend, refusals)
+
+    def _divided(
+        self,
+        placements: dict[Layer, Placement],
+        preferences: Sequence[Backend],
+        first: Backend,
+    ) -> list[Step]:
+        net = self.network
+        runs = [
+            (backend, list(run))
+            for backend, run in groupby(
+                net.layers, lambda x: placements[x].backend if x in placements else None
+            )
+        ] or [(first, [])]
+        last_reader = {x: layer for layer in net.layers for x in layer.operands}
+        steps: list[Step] = []
+        for backend, layers in runs:
+            if backend is None:
+                steps += [self._on_host(layer, preferences) for layer in layers]
+                continue
+            whole = len(runs) == 1
+            ends = (
+                (net.inputs, net.outputs) if whole else _ends(layers, last_reader, net)
+            )
+            refusals = [placements[layer].refusals for layer in layers]
+            steps.append(self._on(backend, layers, *ends)._replace(refusals=refusals))
+        return steps
+
+    def _on(
+        self,
+        backend: Backend,
+        layers: Sequence[Layer],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+    ) -> Step:
+        start = layers[0].serial if layers else 0
+        identity = identity_of(self.identity, start, [x.descriptor for x in layers])
+        stretch = Stretch(layers, inputs, outputs, self.function_of, identity)
+        prepared = first_willing(stretch.task(), "the model", [backend])
+        return Step(layers, inputs, outputs, on_backend(prepared.runner), prepared)
+
+    def _on_host(self, layer: Layer, preferences: Sequence[Backend]) -> Step:
+        descriptor, arithmetic = layer.descriptor, self.network.arithmetic
+        inner: list[Step] = []
+
+        def prepare(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Function:
+            place = layer.serial, len(inner)
+            identity = identity_of(self.identity, place)
+            plan = Plan(between(inputs, outputs, arithmetic), identity)
+            runner = plan.prepare(preferences).runner
+            inner.extend(steps := plan.steps[runner])
+            if not isinstance(runner, StepRunner):
+                return on_backend(runner)
+            return Steps(steps, plan.network.inputs, plan.network.outputs)
+
+        if hasattr(descriptor, "controlling"):
+            run = descriptor.controlling(layer, arithmetic, prepare)
+        else:
+            run = on_host(quietly(self.function_of(layer)))
+        return Step([layer], layer.operands, layer.outputs, run, inner=inner)
+
+
+def hosted(layer: Layer) -> bool:
+    descriptor = layer.descriptor
+    return hasattr(descriptor, "controlling") or getattr(descriptor, "on_host", False)
+
+
+def flattened(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from flattened(step.inner)
+
+
+def _ends(
+    layers: Sequence[Layer], last_reader: dict[Tensor, Layer], net: Network
+) -> tuple[list[Tensor], list[Tensor]]:
+    """List the tensors that a run of layers takes, and those that outlive it."""
+    made, inside = {y: None for layer in layers for y in layer.outputs}, set(layers)
+    read = dict.fromkeys(x for layer in layers for x in layer.operands)
+    wanted = set(net.outputs)
+    return (
+        [x for x in read if not (x in made or x.decided)],
+        [y for y in made if y in wanted or last_reader.get(y, layers[0]) not in inside],
+    )
