@@ -6,6 +6,7 @@ import importlib
 import os
 from collections.abc import Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from opsapi.backends import Choice
@@ -48,19 +49,15 @@ def load(
     if not isinstance(custom, Mapping | None):
         raise ArgumentTypeError(f"custom must be a dict by name but got {custom!r}")
     if isinstance(file, bytes | bytearray | memoryview):
-        name, data, folder = "model", bytes(file), None
+        name, data, path = "model", bytes(file), None
     elif isinstance(file, str | os.PathLike):
         path = Path(os.fsdecode(file))
-        name, data, folder = (
-            printable(path.name),
-            _contents(path),
-            path.absolute().parent,
-        )
+        name, data, path = printable(path.name), _contents(path), path.absolute()
     else:
         raise ArgumentTypeError(
             f"load needs a path or bytes but got {type(file).__name__}"
         )
-    read = partial(_read, name=name, folder=folder, custom=dict(custom or {}))
+    read = partial(_read, name=name, path=path, custom=dict(custom or {}))
     return Model(
         File(data, read, plain=not custom).open(signature),
         backend=backend,
@@ -88,7 +85,7 @@ def _read(
     *,
     signature: str | None,
     name: str,
-    folder: Path | None,
+    path: Path | None,
     custom: Custom,
 ) -> Source:
     try:
@@ -97,8 +94,11 @@ def _read(
 
             return tflite.read(data, signature=signature, custom=custom)
         _check_onnx(data, signature)
-        onnx = importlib.import_module("opsapi.formats.onnx")
-        return onnx.read(data, folder=folder, custom=custom)
+        if not find_spec("onnx"):
+            raise ModelError("this may be ONNX, which needs `pip install opsapi[onnx]`")
+        from opsapi.formats import onnx
+
+        return onnx.read(data, path=path, custom=custom)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
 

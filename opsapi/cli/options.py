@@ -40,7 +40,7 @@ class Loader:
         options = {name: v for name, v in vars(self).items() if v is not None}
         if self.backend is not None:
             options["backend"] = self.backend.replace(",", " ").split()
-        return opsapi.load(path, **options)  # type: ignore[operator]
+        return opsapi.load(path, **options)
 
 
 @dataclass(frozen=True)

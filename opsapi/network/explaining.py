@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 from opsapi.files import printable
 from opsapi.network.control import Deferred, If, While
