@@ -48,7 +48,7 @@ def einsum(equation: str, /, *operands: Array) -> Array:
     The operands have one type, which the result keeps; integers wrap. They are
     multiplied from left to right, and a label is summed over once no other needs it.
     """
-    inputs, output = _parsed(equation, [x.ndim for x in operands])
+    inputs, output = parsed_equation(equation, [x.ndim for x in operands])
     xp, dtype = namespace(*operands), dtype_of(operands[0])
     if dtype == BOOL or any(dtype_of(x) != dtype for x in operands):
         types = " and ".join(str(dtype_of(x)) for x in operands)
@@ -66,7 +66,9 @@ def einsum(equation: str, /, *operands: Array) -> Array:
     return astype(xp.asarray(y), dtype)
 
 
-def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+def parsed_equation(
+    equation: str, ranks: Sequence[int]
+) -> tuple[list[list[str]], list[str]]:
     """Return the labels of each operand, and those of the result."""
     left, arrow, right = str(equation).replace(" ", "").partition("->")
     *terms, last = (_TERM.fullmatch(term) for term in (*left.split(","), right))
