@@ -46,6 +46,8 @@ class Operator:
     fields: Mapping[str, Any] = field(default_factory=dict)
     intermediates: Sequence[Tensor] = ()
     version: int = 1
+    struct: bytes = b""
+    """A custom operator's options, if they are not a flexbuffer."""
 
 
 def model_inputs(operators: Sequence[Operator]) -> list[Tensor]:
@@ -110,7 +112,9 @@ def _subgraph(schema: Any, model: Any, given: Graph) -> Any:
         )
         if custom:
             code.customCode = operator.name
-            written.customOptions = list(flexbuffers.Dumps(dict(operator.fields)))
+            written.customOptions = list(
+                operator.struct or flexbuffers.Dumps(dict(operator.fields))
+            )
         elif operator.options:
             table = getattr(schema, f"{operator.options}T")(**operator.fields)
             second = "" if hasattr(schema.BuiltinOptions, operator.options) else "2"

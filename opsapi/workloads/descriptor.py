@@ -29,7 +29,7 @@ class Descriptor(Protocol):
     must be given NumPy arrays.
     """
 
-    def infer(self, *inputs: Any, **named: Any) -> tuple[TensorInfo, ...]:
+    def infer(self, *inputs: Any, **named: Any) -> Infos:
         """Check the inputs and describe the outputs. Parameters name the inputs."""
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:

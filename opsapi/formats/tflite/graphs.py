@@ -10,9 +10,16 @@ import numpy as np
 from opsapi import workloads
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
-from opsapi.formats.tflite import tensors
+from opsapi.formats.tflite import schema, tensors
 from opsapi.formats.tflite.container import Entry, File, Operator, Subgraph
-from opsapi.formats.tflite.node import BUILTINS, CUSTOMS, Importer, Node, relabelled
+from opsapi.formats.tflite.node import (
+    BUILTINS,
+    CUSTOMS,
+    ON_COMPLEX,
+    Importer,
+    Node,
+    relabelled,
+)
 from opsapi.network import Network, Tensor
 from opsapi.quant import TensorInfo
 
@@ -27,13 +34,20 @@ class Graphs:
         handles = (op for op in operators if op.name == "VAR_HANDLE" and not op.custom)
         self.resources = list(dict.fromkeys(map(resource_name, handles)))
         """The resource variables. A tensor that refers to one holds its position."""
+        self.on_complex = {op for g in file.subgraphs for op in _on_complex(g)}
 
     def __getitem__(self, index: int) -> Graph:
         return self.graphs[index]
 
     def importer(self, operator: Operator) -> Importer | None:
-        table = CUSTOMS if operator.custom else BUILTINS
+        builtins = ON_COMPLEX if operator in self.on_complex else BUILTINS
+        table = CUSTOMS if operator.custom else builtins
         return self.own.get(operator.name) or table.get(operator.name)
+
+
+def _on_complex(subgraph: Subgraph) -> list[Operator]:
+    found = {t.index for t in subgraph.tensors if t.type in schema.COMPLEX}
+    return [op for op in subgraph.operators if found & {*op.inputs, *op.outputs}]
 
 
 def resource_name(handle: Operator) -> str:

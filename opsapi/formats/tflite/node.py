@@ -29,6 +29,8 @@ Importer: TypeAlias = Callable[["Node"], Results]
 
 BUILTINS: dict[str, Importer] = {}
 CUSTOMS: dict[str, Importer] = {}
+ON_COMPLEX: dict[str, Importer] = {}
+"""What takes the place of `BUILTINS` for an operator that has a complex tensor."""
 
 _MOST_INTEGERS = 2**16
 

@@ -43,6 +43,8 @@ PACKED: dict[str, tuple[DType, int]] = {
     "UINT4": (np.dtype(np.uint8), 4),
 }
 """Types of several values a byte, the first lowest: what they widen to, and bits."""
+COMPLEX = {"COMPLEX64": DTYPES["FLOAT32"], "COMPLEX128": DTYPES["FLOAT64"]}
+"""The type of a complex tensor's parts, which are held along a last axis of 2."""
 
 # In each of these, a word's position is its code.
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
@@ -66,7 +68,7 @@ UNARY: dict[str, Any] = {
     name: name.lower()
     for name in (
         *("ABS", "CEIL", "EXP", "FLOOR", "LOG", "LOGICAL_NOT"),
-        *("NEG", "RSQRT", "SIN", "SQRT"),
+        *("NEG", "RSQRT", "SIN", "SQRT", "COS", "ROUND", "SIGN"),
     )
 }
 BINARY: dict[str, Any] = {"POW": "power"} | {
@@ -74,6 +76,7 @@ BINARY: dict[str, Any] = {"POW": "power"} | {
     for name in (
         *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV"),
         *("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"),
+        *("FLOOR_MOD", "ATAN2", "BITWISE_XOR"),
     )
 }
 COMPARISONS: dict[str, Any] = {
@@ -88,11 +91,13 @@ REDUCTIONS: dict[str, Any] = {
     "REDUCE_MIN": "min",
     "REDUCE_PROD": "prod",
 }
+BOOL_REDUCTIONS: dict[str, Any] = {"REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 POOLS: dict[str, Any] = {
     "AVERAGE_POOL_2D": "average",
     "MAX_POOL_2D": "max",
     "L2_POOL_2D": "l2",
 }
+BOUNDED_RELUS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 RESIZES: dict[str, Any] = {
     "RESIZE_BILINEAR": "bilinear",
     "RESIZE_NEAREST_NEIGHBOR": "nearest",
@@ -133,7 +138,7 @@ _OPERATORS_OF_TABLES = {
     "Pack": "PACK",
     "Pool2D": " ".join(POOLS),
     "Random": "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
-    "Reducer": " ".join({*REDUCTIONS, "REDUCE_ANY", "REDUCE_ALL"}),
+    "Reducer": " ".join(REDUCTIONS | BOOL_REDUCTIONS),
     "Reshape": "RESHAPE",
     "ResizeBilinear": "RESIZE_BILINEAR",
     "ResizeNearestNeighbor": "RESIZE_NEAREST_NEIGHBOR",

@@ -20,7 +20,7 @@ def check_supported(graphs: Graphs, root: int) -> None:
     _measure(graphs, root, sizes, ())
     subgraphs = [graphs[index].subgraph for index in sorted(sizes)]
     operators = [op for subgraph in subgraphs for op in subgraph.operators]
-    missing = Counter(_label(op) for op in operators if not graphs.importer(op))
+    missing = Counter(_label(graphs, op) for op in operators if not graphs.importer(op))
     features = {f"{op.name} {op.unsupported}" for op in operators if op.unsupported}
     features.update(*map(_obstacles, subgraphs))
     listed = [f"{name} ({n} times)" if n > 1 else name for name, n in missing.items()]
@@ -35,7 +35,9 @@ def check_supported(graphs: Graphs, root: int) -> None:
         raise ModelError(f"the model cannot run; {'; '.join(parts)}")
 
 
-def _label(operator: Operator) -> str:
+def _label(graphs: Graphs, operator: Operator) -> str:
+    if operator in graphs.on_complex and not operator.custom:
+        return f"{operator.name} of complex values"
     return f"custom {operator.name[:80]!r}" if operator.custom else operator.name
 
 

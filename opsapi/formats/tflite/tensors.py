@@ -19,7 +19,7 @@ MOST_DENSE_BYTES = 2**31
 
 def obstacle(entry: Entry) -> str | None:
     """Name the feature, if any, that keeps a tensor from being read."""
-    if entry.unsupported or entry.type in (*schema.DTYPES, "RESOURCE"):
+    if entry.unsupported or entry.type in (*schema.DTYPES, *schema.COMPLEX, "RESOURCE"):
         return entry.unsupported
     if entry.type in schema.PACKED:
         return None if is_constant(entry) else f"{entry.type} other than in weights"
@@ -27,6 +27,8 @@ def obstacle(entry: Entry) -> str | None:
 
 
 def dtype_of(entry: Entry) -> DType:
+    if entry.type in schema.COMPLEX:
+        return schema.COMPLEX[entry.type]
     if entry.type in schema.PACKED:
         return schema.PACKED[entry.type][0]
     if entry.type not in schema.DTYPES:
@@ -40,7 +42,7 @@ def described(entry: Entry) -> TensorInfo:
         return TensorInfo((), "int32", name=entry.name or None)
     shape, dtype = entry.shape, dtype_of(entry)
     return TensorInfo(
-        shape,
+        (*shape, 2) if entry.type in schema.COMPLEX else shape,
         dtype,
         name=entry.name or None,
         bits=4 if entry.type in ("INT4", "INT2") else None,

@@ -1,11 +1,23 @@
 """The importers, a module for each family. Importing a module registers its own."""
 
 from opsapi.formats.tflite.operators import (  # noqa: F401
+    activations,
+    arrangement,
+    complexes,
     control,
     detection,
     elementwise,
+    indexing,
     linear,
     movement,
+    numbers,
+    products,
     recurrent,
+    searching,
+    segments,
+    sequences,
     spatial,
+    spectra,
+    stablehlo,
+    vision,
 )

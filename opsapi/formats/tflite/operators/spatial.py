@@ -42,14 +42,14 @@ def _resize(op: Node) -> Results:
     return op.move(layer, x)
 
 
-@builtin(*schema.REDUCTIONS)
+@builtin(*schema.REDUCTIONS, *schema.BOOL_REDUCTIONS)
 def _reduce(op: Node) -> Results:
     x, listed = op.inputs(2)
     rank = len(op.shape(x))
     # An axis may be listed twice, and a scalar ignores the list.
     axes = sorted({checks.axis(k, rank) for k in op.integers(listed) if rank})
     layer = workloads.Reduce(
-        operation=schema.REDUCTIONS[op.name],
+        operation=(schema.REDUCTIONS | schema.BOOL_REDUCTIONS)[op.name],
         axes=tuple(axes),
         keep_dims=bool(op.options.keep_dims),
     )
