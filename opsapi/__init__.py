@@ -1,7 +1,7 @@
 """Neural-network operators written once: eager or compiled, with exact integers."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from opsapi import arrays, backends, ops, quant, workloads
 from opsapi._jit import jit
@@ -21,6 +21,18 @@ from opsapi.quant import Arithmetic, Constant, TensorInfo
 from opsapi.workloads import Workload, supports
 from opsapi.workloads.profiling import profile
 
+if TYPE_CHECKING:
+    from opsapi.analysis.comparison import compare
+    from opsapi.analysis.evaluation import evaluate
+    from opsapi.data import Preprocessing
+
+# These are imported on first use, to keep ``import opsapi`` quick.
+_HOMES = {
+    "Preprocessing": "opsapi.data",
+    "compare": "opsapi.analysis.comparison",
+    "evaluate": "opsapi.analysis.evaluation",
+}
+
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
@@ -32,12 +44,15 @@ __all__ = [
     "ModelError",
     "Network",
     "OpsapiError",
+    "Preprocessing",
     "TensorInfo",
     "TraceError",
     "Workload",
     "arrays",
     "available_backends",
     "backends",
+    "compare",
+    "evaluate",
     "jit",
     "load",
     "ops",
@@ -49,7 +64,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     if name == "testing":  # It needs pytest, so it is imported on first use.
         return importlib.import_module("opsapi.testing")
     raise AttributeError(f"module 'opsapi' has no attribute {name!r}")

@@ -11,6 +11,11 @@ from opsapi.cli.terminal import Exit, complain
 from opsapi.errors import OpsapiError
 
 SUBCOMMANDS = [
+    "run",
+    "inspect",
+    "bench",
+    "compare",
+    "eval",
     "backends",
 ]
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
 
 import opsapi
+from opsapi.analysis.variants import kind_of
+from opsapi.arrays import Shape, checks
 from opsapi.data import Inputs, Preprocessing, read_inputs, slots_of
 from opsapi.data.images import FILTERS
 from opsapi.errors import ArgumentError
+from opsapi.network import Model
 from opsapi.quant.profiles.family import PROFILES
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -25,6 +28,29 @@ PATH = click.Path(path_type=Path, readable=False)
 model_argument = click.argument("path", metavar="MODEL", type=PATH)
 files_argument = click.argument("files", metavar="INPUT...", nargs=-1)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+against_option = click.option(
+    "--against",
+    metavar="FILE|ARITHMETIC|BACKEND",
+    multiple=True,
+    help="What is different on the second side. Repeat it to change several things.",
+)
+
+
+def class_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add ``labels``, ``label_offset`` and ``scores``."""
+    function = click.option(
+        "--scores",
+        metavar="NAME|N",
+        help="The output that has the scores, if there are several.",
+    )(function)
+    function = click.option(
+        "--label-offset",
+        type=int,
+        help="What to add to a label's number to get the model's class.",
+    )(function)
+    return click.option(
+        "--labels", type=PATH, help="A file with the name of a class on each line."
+    )(function)
 
 
 @dataclass(frozen=True)
@@ -36,11 +62,20 @@ class Loader:
     threads: int | None
     signature: str | None
 
-    def __call__(self, path: Path) -> Any:
-        options = {name: v for name, v in vars(self).items() if v is not None}
-        if self.backend is not None:
-            options["backend"] = self.backend.replace(",", " ").split()
-        return opsapi.load(path, **options)
+    @property
+    def backends(self) -> list[str] | None:
+        return None if self.backend is None else self.backend.replace(",", " ").split()
+
+    def __call__(self, path: Path) -> Model:
+        return opsapi.load(path, **{**vars(self), "backend": self.backends})
+
+    def changed(self, path: Path, changes: Iterable[str]) -> Model:
+        """Open a model with another file, arithmetic or backend, or all three."""
+        given = {kind_of(change): change for change in changes}
+        backend = given.get("backend", self.backend)
+        arithmetic = given.get("arithmetic", self.arithmetic)
+        load = replace(self, backend=backend, arithmetic=arithmetic)
+        return load(Path(given.get("model", path)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +85,7 @@ class Reader:
     preprocessing: Preprocessing
     convert: bool
 
-    def __call__(self, model: Any, files: Sequence[str]) -> Inputs:
+    def __call__(self, model: Model, files: Sequence[str]) -> Inputs:
         slots = slots_of(model)
         return read_inputs(slots, files, self.preprocessing, convert=self.convert)
 
@@ -87,6 +122,25 @@ class _Numbers(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 SIZE = _Numbers("N|HxW", int, "x,")
 _VALUES = _Numbers("X|R,G,B", float, ",")
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    type=_Numbers("1xHxWxC", int, "x,"),
+    metavar="1xHxWxC",
+    multiple=True,
+    callback=lambda _, __, shapes: [s if isinstance(s, tuple) else (s,) for s in shapes],
+    help="An input's shape, where the model leaves it open. Give one for each input.",
+)
+
+
+def shapes_for(model: Model, shapes: Sequence[Shape]) -> Sequence[Shape]:
+    """Return the shapes that ``--shape`` gave, or else the model's own."""
+    if shapes and len(shapes) != len(model.inputs):
+        raise ArgumentError(f"give --shape once for each of {len(model.inputs)} input(s)")
+    return [checks.integers("--shape", s, least=0) for s in shapes] or [
+        info.shape for info in model.inputs
+    ]
 
 
 def _group(

@@ -13,6 +13,8 @@ import click
 import numpy as np
 
 from opsapi.files import printable
+from opsapi.network import Model
+from opsapi.quant import TensorInfo
 
 
 class Exit(IntEnum):
@@ -40,16 +42,28 @@ def complain(message: object) -> None:
     click.echo(f"opsapi: error: {printable(words.strip())}", err=True)
 
 
-def ran_with(model: Any) -> dict[str, str]:
+def ran_with(model: Model) -> dict[str, str]:
     """The fields that every report about a model has."""
     return {"backend": str(model.backend), "arithmetic": str(model.arithmetic)}
 
 
-def heading(path: object, model: Any) -> str:
+def heading(path: object, model: Model) -> str:
     """The line that every text about a model starts with."""
     return "{}: backend {backend}, arithmetic {arithmetic}".format(
         path, **ran_with(model)
     )
+
+
+def tensor_fields(info: TensorInfo) -> dict[str, Any]:
+    fields = ("name", "shape", "dtype", "scale", "zero_point", "axis")
+    return {field: getattr(info, field) for field in fields}
+
+
+def quantization(info: TensorInfo) -> str:
+    """Describe a tensor's scales in a few words; with none, in no words."""
+    if isinstance(info.scale, tuple):
+        return f"{len(info.scale)} scales on axis {info.axis}"
+    return f"scale {info.scale:.6g}, zero point {info.zero_point}" if info.scale else ""
 
 
 def _plain(value: Any) -> Any:

@@ -48,7 +48,8 @@ class Dataset(ExitStack):
         self.truth_words = "the numbers given"
         self._slots = slots
         self._stacks: Sequence[Array] | None = None
-        self._truth: Any = None
+        self.truth: Array | None = None
+        """The class of every sample, if it can be known ahead."""
         self._folder: Path | None = None
         self._items: Iterable[Any] = ()
         with ExitStack() as opened:
@@ -63,7 +64,8 @@ class Dataset(ExitStack):
         if isinstance(data, str | os.PathLike) and Path(data).is_dir():
             self._folder = Path(data)
             found = listing(self._folder, labels)
-            self._items, self._truth, self.classes, self.truth_words = found
+            self._items, truth, self.classes, self.truth_words = found
+            self.truth = None if truth is None else np.array(truth, np.int64)
             self.length = len(found.files)
         elif isinstance(data, str | os.PathLike):
             self._take_named(opened.enter_context(opened_arrays(data)), data)
@@ -91,7 +93,7 @@ class Dataset(ExitStack):
         self._take_stacks([arrays[key] for key in chosen], truth and arrays[truth])
 
     def _take_stacks(self, stacks: Sequence[Any], truth: Any) -> None:
-        *self._stacks, self._truth = arrays = [
+        *self._stacks, truth = arrays = [
             x if x is None or isinstance(x, Rows) else on_host(x)
             for x in (*stacks, truth)
         ]
@@ -102,6 +104,8 @@ class Dataset(ExitStack):
                 f"one length, but the shapes are {', '.join(map(dimensions, shapes))}"
             )
         self.length = shapes[0][0]
+        if truth is not None and self.length:
+            self.truth = _numbers(truth[0 : self.length])
 
     def _split(self, item: Any) -> tuple[Any, Any]:
         """Tell the inputs from a label that may follow them."""
@@ -124,7 +128,7 @@ class Dataset(ExitStack):
             return
         for start in range(0, self.length or 0, size):
             rows = slice(start, min(start + size, self.length or 0))
-            truth = None if self._truth is None else _numbers(self._truth[rows])
+            truth = None if self.truth is None else self.truth[rows]
             if self._stacks is not None:
                 stacks = tuple(x[rows] for x in self._stacks)
                 yield Batch(range(rows.start, rows.stop), truth, stacks)

@@ -17,7 +17,7 @@ from opsapi.data.datasets import Batch, Dataset, on_host
 from opsapi.data.folders import NO_CLASS
 from opsapi.data.images import Preprocessing
 from opsapi.data.inputs import Feed, is_image
-from opsapi.data.slots import Slot, slots_of
+from opsapi.data.slots import Slot, input_order, slots_of
 from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 
 Preprocess: TypeAlias = Preprocessing | Callable[..., Any] | None
@@ -30,8 +30,8 @@ class Unreadable(NamedTuple):
 
 
 class Fed(NamedTuple):
-    groups: list[list[Arrays]]
-    """Runs of samples that stack, in order; in each, the inputs of each model."""
+    groups: list[tuple[list[Arrays], int]]
+    """Runs of samples that stack, in order: the inputs of each model, and how many."""
     kept: Sequence[int]
     """Their positions in the batch."""
     unreadable: list[Unreadable]
@@ -64,11 +64,12 @@ class Feeder:
             [Feed(slot, steps, convert=convert, pixels=self._pixels) for slot in slots]
             for slots in models
         ]
+        self._orders = [input_order(models[0], slots) for slots in models]
 
     def __call__(self, batch: Batch) -> Fed:
         if batch.stacks is not None and self._function is None and self._stack:
             inputs, words = self._sample(batch.stacks, len(batch.names))
-            return Fed([inputs], range(len(batch.names)), [], words)
+            return Fed([(inputs, len(batch.names))], range(len(batch.names)), [], words)
         singles = batch.singles or list(zip(*batch.stacks or (), strict=True))
         samples, kept, unreadable, words = [], [], [], ""
         for k, (name, single) in enumerate(zip(batch.names, singles, strict=True)):
@@ -84,8 +85,15 @@ class Feeder:
                 samples.append(inputs)
                 kept.append(k)
         return Fed(
-            _grouped(samples) if self._stack else samples, kept, unreadable, words
+            self._grouped(samples), kept, unreadable, words
         )
+
+    def _grouped(self, samples: list[list[Arrays]]) -> list[tuple[list[Arrays], int]]:
+        if not self._stack:
+            return [(sample, 1) for sample in samples]
+        alike = groupby(samples, lambda sample: [x.shape for x in chain(*sample)])
+        runs = [list(run) for _, run in alike]
+        return [(_joined(run), len(run)) for run in runs]
 
     def _sample(self, parts: Sequence[Any], count: int) -> tuple[list[Arrays], str]:
         prefix = ""
@@ -96,11 +104,15 @@ class Feeder:
             prefix = f"the function {name}, then "
         if len(parts) != len(self._feeds[0]):
             raise ArgumentError(f"got {len(parts)} of {len(self._feeds[0])} inputs")
+        models = list(zip(self._feeds, self._orders, strict=True))
         by_input = [
-            self._part(part, [feeds[k] for feeds in self._feeds])
+            self._part(part, [feeds[order.index(k)] for feeds, order in models])
             for k, part in enumerate(parts)
         ]
-        inputs = list(zip(*(arrays for arrays, _ in by_input), strict=True))
+        inputs = [
+            tuple(by_input[k][0][side] for k in order)
+            for side, order in enumerate(self._orders)
+        ]
         for x, feed in zip(inputs[0], self._feeds[0], strict=True):
             if (len(x) if feed.slot.stacks else 1) != count:
                 raise ArgumentError(f"expected {count} sample(s) for {feed.slot}")
@@ -144,7 +156,8 @@ def samples(
             fed = feeder(replace(batch, truth=None))
             for sample, reason in fed.unreadable:
                 raise ArgumentError(f"sample {sample} cannot be read: {reason}")
-            yield fed.groups[0][0]
+            (((inputs,), _),) = fed.groups
+            yield inputs
 
 
 def _opened(part: Any) -> Any:
@@ -158,19 +171,11 @@ def _opened(part: Any) -> Any:
     return decode(part, "RGB")[0] if has_image_suffix(part) else part
 
 
-def _grouped(samples: Sequence[list[Arrays]]) -> list[list[Arrays]]:
-    runs = groupby(samples, lambda sample: [x.shape for x in chain(*sample)])
+def _joined(run: Sequence[list[Arrays]]) -> list[Arrays]:
     return [
-        [
-            tuple(map(_joined, zip(*model, strict=True)))
-            for model in zip(*run, strict=True)
-        ]
-        for _, run in runs
+        tuple(map(np.concatenate, zip(*model, strict=True)))
+        for model in zip(*run, strict=True)
     ]
-
-
-def _joined(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _reason(error: Exception) -> str:

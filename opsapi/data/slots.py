@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,17 +23,22 @@ class Slot:
     info: TensorInfo
     shape: tuple[int | None, ...]
     name: str
+    ranked: bool = True
+    """Whether the model says how many dimensions there are."""
 
     @property
     def stacks(self) -> bool:
         """Whether it takes any number of samples along its first axis."""
-        return self.shape[:1] in ((1,), (None,))
+        return self.shape[:1] in ((1,), (None,)) and self.shape != (None,)
 
     def __str__(self) -> str:
-        return f"input {self.name!r} ({self.info.dtype} {dimensions(self.shape)})"
+        shape = dimensions(self.shape) if self.ranked else "of any shape"
+        return f"input {self.name!r} ({self.info.dtype} {shape})"
 
     def shaped(self, x: Array) -> Array:
         """Check a shape. A sample may lack its leading 1, or keep it in a stack."""
+        if not self.ranked:
+            return x
         if self.stacks and x.ndim > len(self.shape) and x.shape[1] == 1:
             with suppress(ArgumentError):
                 return self.shaped(x[:, 0])
@@ -87,11 +93,24 @@ def layouts(x: Array) -> list[Array]:
 
 
 def slots_of(model: Any) -> tuple[Slot, ...]:
-    """Describe the inputs of a model or a workload."""
+    """Describe the inputs of a `Model`."""
     return tuple(
-        Slot(info, info.shape, info.name or str(position))
-        for position, info in enumerate(model.inputs)
+        Slot(info, dims or (), info.name or str(position), ranked=dims is not None)
+        for position, (info, dims) in enumerate(model.input_ports)
     )
+
+
+def input_order(first: Sequence[Slot], second: Sequence[Slot]) -> list[int]:
+    """Find each of one model's inputs among another's: by name, or else by position."""
+    names = [slot.name for slot in first]
+    if len(set(names)) == len(names) and {slot.name for slot in second} == set(names):
+        return [names.index(slot.name) for slot in second]
+    return list(range(len(second)))
+
+
+def sample_count(slots: Sequence[Slot], arrays: Sequence[Array]) -> int:
+    """Count the samples that are stacked in a model's inputs."""
+    return len(arrays[0]) if slots and all(slot.stacks for slot in slots) else 1
 
 
 def dimensions(shape: tuple[int | None, ...]) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import math
 import re
+from itertools import chain
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -64,6 +66,21 @@ def einsum(equation: str, /, *operands: Array) -> Array:
         result = _product(result, other, needed)
     y = _aligned(_summed(result, output), output)
     return astype(xp.asarray(y), dtype)
+
+
+def einsum_products(equation: str, shapes: Sequence[tuple[int, ...]]) -> int:
+    """Count the products that `einsum` takes, from left to right."""
+    inputs, output = parsed_equation(equation, list(map(len, shapes)))
+    lengths: dict[str, int] = {}
+    for label, n in zip(chain(*inputs), chain(*shapes), strict=True):
+        lengths[label] = n if lengths.get(label, 1) == 1 else lengths[label]
+    count, held = 0, set(inputs[0])
+    for k, labels in enumerate(map(set, inputs[1:]), 2):
+        needed = set(chain(output, *inputs[k:]))
+        held = (held & labels) | ((held | labels) & needed)
+        count += math.prod(lengths[label] for label in held)
+        held &= needed
+    return count
 
 
 def parsed_equation(

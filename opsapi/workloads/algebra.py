@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsapi import ops
+from opsapi.ops.algebra import einsum_products
 from opsapi.quant import Function, TensorInfo
 from opsapi.workloads.forwarding import Described, Forwarding
 
@@ -23,6 +24,9 @@ class Einsum(Forwarding):
 
     def infer(self, *operands: TensorInfo) -> Described:
         return self._infer(*operands)
+
+    def multiply_adds(self, *operands: TensorInfo) -> int:
+        return einsum_products(self.equation, [x.shape for x in operands])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

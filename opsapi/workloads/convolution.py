@@ -12,7 +12,7 @@ from opsapi.ops.common import LAYOUTS, Layout, channel_axis
 from opsapi.ops.convolution import Convolution, depthwise_groups, layout_2d, layout_3d
 from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
 from opsapi.ops.windowing import Padding, PerAxis, checked_padding, per_axis
-from opsapi.quant import Operator, Samples
+from opsapi.quant import Operator, Samples, TensorInfo
 from opsapi.workloads.descriptor import FUSED_BOUNDS, FusedActivation, blaming, settle
 from opsapi.workloads.weighted import Product, Weighted
 
@@ -171,3 +171,8 @@ class TransposeConvolution2d(_Windowed):
             "transpose_convolution", ops.transpose_conv2d, x, weights, axis, shape
         )
         return replace(product, delegable=not gapped)
+
+    def multiply_adds(self, x: TensorInfo, weights: TensorInfo, *_: object) -> int:
+        """Each pixel of the input meets each weight once, whatever the stride."""
+        channels = x.shape[channel_axis(x.shape, self.layout)]
+        return math.prod(x.shape) // max(channels, 1) * math.prod(weights.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,6 +84,10 @@ class _Recurrent:
             check_shapes(x.shape, hidden.shape, cell.shape, shapes, self.time_axis)
             self._check_types(x, hidden, cell, weights)
         return self._results(x, hidden, cell)
+
+    def multiply_adds(self, x: TensorInfo, *others: TensorInfo | None) -> int:
+        shapes = [w.shape for w in _named(others[2:]).values() if len(w.shape) == 2]
+        return math.prod(x.shape[:-1]) * sum(map(math.prod, shapes))
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         (x, hidden, cell), weights = inputs[:3], _named(inputs[3:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -62,6 +63,9 @@ class Svdf:
             self._features(x, feature_weights).infer(x, feature_weights)
             (y,) = self._filter(state, time_weights).infer(state, time_weights, bias)
         return TensorInfo(y.shape, x.dtype), replace(state, name=None)
+
+    def multiply_adds(self, x: TensorInfo, state: TensorInfo, *weights: TensorInfo) -> int:
+        return x.shape[0] * sum(math.prod(w.shape) for w in weights[:2])
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         (x, state, features, *times), (y, after) = inputs, outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -43,6 +44,10 @@ class Weighted(ABC):
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         product = self.product(inputs[0].shape, inputs[1].shape)
         return product.bind(inputs, outputs, arithmetic)
+
+    def multiply_adds(self, x: TensorInfo, weights: TensorInfo, *_: object) -> int:
+        product = self.product(x.shape, weights.shape)
+        return math.prod(product.shape) * product.terms
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,140 @@
+"""Measuring one pair of tensors over many samples.
+
+For its own error, both sides compute it from the same values: the reference's, at the
+nearest matched tensors before it, rounded to what the model's tensors hold. So neither
+an earlier layer's error nor the rounding of its output counts again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsapi.analysis.comparison.likeness import Misfit, arranged, restored
+from opsapi.analysis.comparison.matching import Match
+from opsapi.analysis.comparison.runs import Run, encoded, real
+from opsapi.analysis.comparison.statistics import (
+    ErrorSums,
+    Histogram,
+    difference,
+    extent,
+    span,
+    step_of,
+)
+from opsapi.arrays import Array
+from opsapi.network import Tensor
+from opsapi.network.evaluation import needed
+
+
+class Meter:
+    """The sums for one of the model's tensors. The first sample sets the bins."""
+
+    def __init__(self, tensor: Tensor, matches: Mapping[Tensor, Match]) -> None:
+        self.tensor, self.match = tensor, matches[tensor]
+        self.layers, leaves = needed(
+            [tensor], lambda x: x.decided or (x in matches and x is not tensor)
+        )
+        self._sources = {x: matches[x] for x in leaves if x in matches and self.layers}
+        self._own, self._accumulated = ErrorSums(), ErrorSums()
+        self._signal, self._count, self._clipped = 0.0, 0, 0
+        self._range: tuple[float, ...] = ()
+        self._misfit = False
+        self._histograms: Sequence[Histogram] = ()
+
+    def add(self, reference: Run, model: Run) -> None:
+        try:
+            self._add(reference, model)
+        except Misfit:
+            self._misfit = True
+
+    def _add(self, reference: Run, model: Run) -> None:
+        self.info, self._other = model.info(self.tensor), reference.info(self.match.tensor)
+        actual = model.real(self.tensor)
+        expected = self._arranged(reference.real(self.match.tensor))
+        step = self._step()
+        errors = difference(actual, expected)
+        self._accumulated.add(errors, step)
+        alone = expected
+        if changes := self._same_inputs(reference, model):
+            alone = self._arranged(reference.recomputed(self.match.tensor, changes[0]))
+            errors = difference(model.recomputed(self.tensor, changes[1]), alone)
+        self._own.add(errors, step)
+        finite = expected[np.isfinite(expected)]
+        self._signal += float(np.vdot(finite, finite))
+        self._range = extent(finite, np.array(self._range)) if finite.size else self._range
+        self._count_clipping(alone, step)
+        self._bin(expected, actual, errors if step is None else errors / step)
+
+    @property
+    def measured(self) -> bool:
+        """Whether every sample could be. Shapes that depend on data may disagree."""
+        return not self._misfit
+
+    def results(self) -> dict[str, Any]:
+        reference_values, values, own_errors = self._histograms
+        return {
+            "info": self.info,
+            "own": self._own.error(self._signal),
+            "accumulated": self._accumulated.error(self._signal),
+            "clipped": self._clipped / max(self._count, 1) if self._sees_clipping else None,
+            "reference_range": self._range or (0.0, 0.0),
+            "reference_values": reference_values,
+            "values": values,
+            "own_errors": own_errors,
+        }
+
+    def _arranged(self, x: Array) -> Array:
+        return arranged(x, self.match.axes, self.info.shape)
+
+    def _step(self) -> Array | None:
+        step, other = step_of(self.info), step_of(self._other)
+        if step is None and other is not None:
+            return self._arranged(np.broadcast_to(other, self._other.shape))
+        return step
+
+    def _same_inputs(
+        self, reference: Run, model: Run
+    ) -> tuple[dict[Tensor, Array], dict[Tensor, Array]] | None:
+        """Give what to put in place of each side's inputs, unless they are equal."""
+        theirs, ours = {}, {}
+        for y, (x, axes, _) in self._sources.items():
+            info, other = model.info(y), reference.info(x)
+            ours[y] = encoded(info, arranged(reference.real(x), axes, info.shape))
+            theirs[x] = encoded(other, restored(real(info, ours[y]), axes, other.shape))
+        changes = reference.changes(theirs), model.changes(ours)
+        return changes if any(changes) else None
+
+    @property
+    def _sees_clipping(self) -> bool:
+        """Whether the reference can hold anything that the model cannot."""
+        ours, theirs = span(self.info), span(self._other)
+        if ours is None or theirs is None:
+            return ours is not None
+        return bool(theirs[0].min() < ours[0].max() or theirs[1].max() > ours[1].min())
+
+    def _count_clipping(self, true: Array, step: Array) -> None:
+        if ends := span(self.info):
+            # Half a step is rounding, and a softmax's 1 is one step above its range.
+            margin = 1.001 * step
+            outside = (true < ends[0] - margin) | (true > ends[1] + margin)
+            self._clipped += int(np.count_nonzero(outside))
+            self._count += true.size
+
+    def _bin(self, expected: Array, actual: Array, errors: Array) -> None:
+        if not self._histograms:
+            ends = span(self.info) if self.info.dtype.itemsize <= 2 else None
+            bins = *extent(expected, actual, *ends or ()), _common_step(self.info)
+            reach = max(map(abs, extent(errors)))
+            self._histograms = [
+                Histogram.spanning(*bins),
+                Histogram.spanning(*bins),
+                Histogram.spanning(-reach, reach, None),
+            ]
+        for histogram, x in zip(self._histograms, (expected, actual, errors), strict=True):
+            histogram.add(np.ravel(x))
+
+
+def _common_step(info: Any) -> float | None:
+    return info.scale if info.axis is None else None

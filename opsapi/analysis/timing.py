@@ -1,0 +1,101 @@
+"""Timing a model: whole calls, and each kernel or layer in it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
+
+from opsapi.arrays import HOST, Array, Place
+from opsapi.network import Layer, Model, Tensor
+from opsapi.network.evaluation import bound, stored
+from opsapi.network.steps import Step, on_backend, placed
+from opsapi.network.stretches import Stretch
+from opsapi.quant import Arithmetic
+from opsapi.workloads import profiling
+
+_LEAST_CALLS = 3
+_MOST_CALLS = 100_000
+_REPEATS = 5
+
+
+class Part(NamedTuple):
+    """A kernel of a compiled backend, or a layer of any other."""
+
+    description: str
+    backend: str
+    seconds: float
+
+
+def call_times(call: Callable[[], object], seconds: float, calls: int | None) -> list[float]:
+    """Time each of a number of calls, or else of as many as fit in ``seconds``."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < (calls or _MOST_CALLS):
+        start = time.perf_counter()
+        call()
+        times.append((end := time.perf_counter()) - start)
+        if not calls and end > deadline and len(times) >= _LEAST_CALLS:
+            break
+    return times
+
+
+def part_times(model: Model, inputs: Sequence[Array]) -> list[Part]:
+    """Time the parts of one sample's run, each alone, in the order that they run."""
+    steps = model.steps(*inputs)
+    inner = {id(held) for step in steps for held in step.inner}
+    network = model.network_for(*inputs)
+    state = [network.known(variable.initial) for variable in network.variables.values()]
+    # The steps belong to the network that the passes made of this one.
+    planned = steps[0].outputs[0].network
+    values = dict(zip(planned.inputs, (*inputs, *state), strict=True))
+    parts: list[Part] = []
+    for step in steps:
+        if id(step) not in inner:
+            for piece in _pieces(step, model.arithmetic):
+                parts += _timed(piece, values)
+    return parts
+
+
+def _pieces(step: Step, arithmetic: Arithmetic) -> Iterator[Step]:
+    """Split what an eager backend runs into its layers."""
+    if step.prepared is None or step.prepared.backend.compiles:
+        yield step
+        return
+    for layer in step.layers:
+        inputs = [x for x in dict.fromkeys(layer.operands) if not x.decided]
+        function_of = partial(bound, arithmetic=arithmetic)
+        task = Stretch([layer], inputs, layer.outputs, function_of).task()
+        runner = step.prepared.backend.prepare(*task)
+        prepared = step.prepared._replace(runner=runner)
+        yield Step([layer], inputs, layer.outputs, on_backend(runner), prepared)
+
+
+def _timed(step: Step, values: dict[Tensor, Any]) -> list[Part]:
+    arrays = [values[x] if x in values else stored(x) for x in step.inputs]
+    values.update(zip(step.outputs, step.run(*arrays), strict=True))
+    if step.prepared is None:
+        run = partial(step.run, *arrays)
+        return [Part(_described(step.layers), "host", _median_time(run, HOST))]
+    backend, runner, _ = step.prepared
+    moved = placed(arrays, runner.place)
+    if hasattr(runner, "kernel_times"):
+        return [Part(text, backend.name, t) for text, t in runner.kernel_times(moved)]
+    seconds = _median_time(partial(step.run, *moved), runner.place)
+    return [Part(_described(step.layers), backend.name, seconds)]
+
+
+def _median_time(run: Callable[[], Any], place: Place) -> float:
+    with profiling.profile() as profile:
+        for _ in range(_REPEATS):
+            profiling.recorded(run, place, "part", 0, "")
+    return median(event.duration for event in profile.events)
+
+
+def _described(layers: Sequence[Layer]) -> str:
+    if len(layers) != 1:
+        return f"{len(layers)} layers"
+    descriptor = layers[0].descriptor
+    return f"{getattr(descriptor, 'kind', type(descriptor).__name__)} {layers[0].name}"
