@@ -62,6 +62,12 @@ def printable(text: object, /) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def shortened(text: str, most: int, /) -> str:
+    """Leave out the middle of a text of more than ``most`` characters."""
+    half = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Lay out lines in columns. One whose heading starts with ``>`` is set right."""
     titles = [heading.removeprefix(">") for heading in headings]

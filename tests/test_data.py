@@ -28,12 +28,16 @@ def slot(shape=(1, 6, 8, 3), dtype="uint8", name="x", **quantization):
 
 
 def read(file, into=None, convert=False, **steps):
-    inputs = read_inputs([into or slot()], [file], Preprocessing(**steps), convert=convert)
+    inputs = read_inputs(
+        [into or slot()], [file], Preprocessing(**steps), convert=convert
+    )
     return inputs.arrays[0], inputs.steps[0]
 
 
 def saved(image, name="x.png", **options):
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(name, **options)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        name, **options
+    )
     return name
 
 
@@ -91,7 +95,9 @@ def test_resizing_and_cropping():
     assert_array_equal(x[0], image.resize((4, 4), Image.Resampling.BILINEAR))
     x, _ = read("x.png", slot((1, 8, 8, 3)), resize=12, filter="nearest")
     assert_array_equal(x[0], PIXELS[1:5, 2:6].repeat(2, 0).repeat(2, 1))
-    assert_array_equal(read("x.png", slot((1, 2, 4, 3)), crop=(2, 4))[0][0], PIXELS[2:4, 2:6])
+    assert_array_equal(
+        read("x.png", slot((1, 2, 4, 3)), crop=(2, 4))[0][0], PIXELS[2:4, 2:6]
+    )
     assert_array_equal(read("x.png", slot((1, None, None, 3)))[0][0], PIXELS)
 
 
@@ -144,14 +150,14 @@ def test_several_inputs_go_by_order_or_by_name():
         assert_array_equal(read_inputs(slots, files.split()).arrays, [a, b])
     np.savez("other.npz", p=b, q=a)
     for files in ["a.npy", "other.npz", "c=a.npy b.npy"]:
-        with pytest.raises(OpsapiError, match="'a'.* and input 'b:0'"):
+        with pytest.raises(OpsapiError, match=r"'a'.* and input 'b:0'"):
             read_inputs(slots, files.split())
 
 
 def test_another_type_is_converted_only_when_asked():
     codes = slot((1, 2), "int8", scale=0.5, zero_point=1)
     np.save("real.npy", [[1.0, -2.0]])
-    with pytest.raises(OpsapiError, match="float64.*int8.*--convert"):
+    with pytest.raises(OpsapiError, match=r"float64.*int8.*--convert"):
         read("real.npy", codes)
     assert read("real.npy", codes, convert=True)[0].tolist() == [[3, -3]]
     np.save("bytes.npy", np.uint8([[1, 200]]))

@@ -57,7 +57,7 @@ def _constants(network: Network) -> Iterator[Tensor]:
 
 
 def live_bytes(network: Network) -> list[int]:
-    """For each node, add up the tensors that are held while it runs, in the file's order.
+    """Add up the tensors that are held while each node runs, in the file's order.
 
     That leaves out constants, an operator's own scratch, and shapes that data decides.
     """

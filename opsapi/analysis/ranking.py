@@ -17,7 +17,7 @@ def scoring_output(outputs: Sequence[TensorInfo], choice: int | str | None) -> i
     """Return the position of the output that holds the scores."""
     names = [info.name for info in outputs]
     if choice in names and choice is not None:
-        return names.index(choice)  # type: ignore[arg-type]
+        return names.index(choice)
     if choice is None and len(outputs) == 1:
         return 0
     if str(choice) in map(str, range(len(outputs))):

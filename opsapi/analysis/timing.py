@@ -29,7 +29,9 @@ class Part(NamedTuple):
     seconds: float
 
 
-def call_times(call: Callable[[], object], seconds: float, calls: int | None) -> list[float]:
+def call_times(
+    call: Callable[[], object], seconds: float, calls: int | None
+) -> list[float]:
     """Time each of a number of calls, or else of as many as fit in ``seconds``."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds

@@ -99,14 +99,18 @@ def bench(
 
 def _noise(model: Model, shapes: Sequence[Shape]) -> Inputs:
     rng, arrays, steps = np.random.default_rng(0), [], []
-    for slot, shape in zip(slots_of(model), options.shapes_for(model, shapes), strict=True):
+    for slot, shape in zip(
+        slots_of(model), options.shapes_for(model, shapes), strict=True
+    ):
         x, words = _filled(rng, slot.info, shape)
         arrays.append(x)
         steps.append(f"input {slot.name!r}: {dimensions(shape)} {x.dtype} {words}")
     return Inputs(tuple(arrays), tuple(steps), ())
 
 
-def _filled(rng: np.random.Generator, info: TensorInfo, shape: Shape) -> tuple[Array, str]:
+def _filled(
+    rng: np.random.Generator, info: TensorInfo, shape: Shape
+) -> tuple[Array, str]:
     if is_float(info.dtype):
         return rng.random(shape).astype(info.dtype), "noise from 0 to 1"
     if info.quantized or info.dtype == np.uint8:
@@ -116,7 +120,9 @@ def _filled(rng: np.random.Generator, info: TensorInfo, shape: Shape) -> tuple[A
 
 def _batch(model: Model, sample: Sequence[Array], size: int) -> list[Array]:
     slots = slots_of(model)
-    if any(s.shape[:1] == (1,) and len(x) != 1 for s, x in zip(slots, sample, strict=True)):
+    if any(
+        s.shape[:1] == (1,) and len(x) != 1 for s, x in zip(slots, sample, strict=True)
+    ):
         raise ArgumentError("give one sample; --batch-size stacks copies of it")
     if size == 1:
         return list(sample)

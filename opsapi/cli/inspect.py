@@ -17,7 +17,7 @@ from opsapi.cli.options import Loader, Reader
 from opsapi.cli.terminal import heading, quantization, ran_with, show, tensor_fields
 from opsapi.data.slots import dimensions
 from opsapi.errors import ModelError, OpsapiError
-from opsapi.files import table
+from opsapi.files import shortened, table
 from opsapi.network import Model, Network, Node, Port, Tensor
 from opsapi.network.instances import NeedsData
 
@@ -47,7 +47,7 @@ def inspect(
     """
     model = load(path)
     given = read(model, files).arrays if files else options.shapes_for(model, shapes)
-    report = {"model": path, **ran_with(model), "signatures": model.signatures}
+    report: Fields = {"model": path, **ran_with(model), "signatures": model.signatures}
     report["inputs"] = list(map(_port, model.input_ports))
     report["outputs"] = list(map(_port, model.output_ports))
     lines = [heading(path, model), *_interface(model)]
@@ -76,7 +76,13 @@ def _interface(model: Model) -> Iterator[str]:
         yield f"Signature {model.signature!r}, of {', '.join(model.signatures)}"
     sides = {"input": model.input_ports, "output": model.output_ports}
     rows = [
-        (side, "?" if dims is None else dimensions(dims), x.dtype, quantization(x), x.name)
+        (
+            side,
+            "?" if dims is None else dimensions(dims),
+            x.dtype,
+            quantization(x),
+            x.name,
+        )
         for side, ports in sides.items()
         for x, dims in ports
     ]
@@ -115,7 +121,11 @@ def _layers(network: Network, report: Fields) -> Iterator[str]:
     headings = [">#", "operator", "output", "type", "quantization", "weights"]
     headings += [">multiply-adds", ">live bytes", "name"]
     pairs = zip(network.nodes, report["layers"], strict=True)
-    yield from ("", *table(headings, (row for pair in pairs for row in _rows(*pair))), "")
+    yield from (
+        "",
+        *table(headings, (row for pair in pairs for row in _rows(*pair))),
+        "",
+    )
     known = sum(layer["multiply_adds"] or 0 for layer in report["layers"])
     more = ", and more that data decides" * (report["multiply_adds"] is None)
     yield f"For inputs of  {', '.join(map(dimensions, report['shapes']))}"
@@ -127,13 +137,16 @@ def _layers(network: Network, report: Fields) -> Iterator[str]:
 def _rows(node: Node, fields: Fields) -> Iterator[list[object]]:
     count = fields["multiply_adds"]
     costs = ["?" if count is None else f"{count:,}" * bool(count)]
-    first = [node.position, node.kind], [_weights(node), *costs, f"{fields['live_bytes']:,}"]
-    for k, y in enumerate(node.outputs or [None]):  # type: ignore[arg-type]
+    first = (
+        [node.position, node.kind],
+        [_weights(node), *costs, f"{fields['live_bytes']:,}"],
+    )
+    for k, y in enumerate(node.outputs or [None]):
         before, after = (["", ""], ["", "", ""]) if k else first
         tensor: list[object] = ["?" if y else "", "", ""]
         if y and y.shaped:
             tensor = [dimensions(y.shape), y.dtype, quantization(y.info)]
-        yield [*before, *tensor, *after, (y and y.name) or node.name]
+        yield [*before, *tensor, *after, shortened((y and y.name) or node.name, 48)]
 
 
 def _weights(node: Node) -> str:
@@ -170,7 +183,9 @@ def _support(model: Model, given: Given, name: str) -> Fields:
         "reason": f"it declines {len(declined)} layer(s)" if declined else None,
         "declined": declined,
         "on_host": sum(step.prepared is None for step in steps),
-        "scratch_bytes": max((r.scratch_bytes for r in runners), default=0) if compiles else None,
+        "scratch_bytes": max((r.scratch_bytes for r in runners), default=0)
+        if compiles
+        else None,
     }
 
 

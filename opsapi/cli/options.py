@@ -129,7 +129,9 @@ shape_option = click.option(
     type=_Numbers("1xHxWxC", int, "x,"),
     metavar="1xHxWxC",
     multiple=True,
-    callback=lambda _, __, shapes: [s if isinstance(s, tuple) else (s,) for s in shapes],
+    callback=lambda _, __, shapes: [
+        s if isinstance(s, tuple) else (s,) for s in shapes
+    ],
     help="An input's shape, where the model leaves it open. Give one for each input.",
 )
 
@@ -137,7 +139,9 @@ shape_option = click.option(
 def shapes_for(model: Model, shapes: Sequence[Shape]) -> Sequence[Shape]:
     """Return the shapes that ``--shape`` gave, or else the model's own."""
     if shapes and len(shapes) != len(model.inputs):
-        raise ArgumentError(f"give --shape once for each of {len(model.inputs)} input(s)")
+        raise ArgumentError(
+            f"give --shape once for each of {len(model.inputs)} input(s)"
+        )
     return [checks.integers("--shape", s, least=0) for s in shapes] or [
         info.shape for info in model.inputs
     ]

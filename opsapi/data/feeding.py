@@ -84,9 +84,7 @@ class Feeder:
             else:
                 samples.append(inputs)
                 kept.append(k)
-        return Fed(
-            self._grouped(samples), kept, unreadable, words
-        )
+        return Fed(self._grouped(samples), kept, unreadable, words)
 
     def _grouped(self, samples: list[list[Arrays]]) -> list[tuple[list[Arrays], int]]:
         if not self._stack:

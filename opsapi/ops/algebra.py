@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import math
 import re
-from itertools import chain
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from opsapi.arrays import (

@@ -64,7 +64,9 @@ class Svdf:
             (y,) = self._filter(state, time_weights).infer(state, time_weights, bias)
         return TensorInfo(y.shape, x.dtype), replace(state, name=None)
 
-    def multiply_adds(self, x: TensorInfo, state: TensorInfo, *weights: TensorInfo) -> int:
+    def multiply_adds(
+        self, x: TensorInfo, state: TensorInfo, *weights: TensorInfo
+    ) -> int:
         return x.shape[0] * sum(math.prod(w.shape) for w in weights[:2])
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opsapi.analysis.comparison.likeness import likenesses
-from opsapi.analysis.comparison.matching import Match, computed, matches
+from opsapi.analysis.comparison.matching import computed, matches
 from opsapi.analysis.comparison.measuring import Meter
 from opsapi.analysis.comparison.results import Comparison, LayerComparison, Place, Side
 from opsapi.analysis.comparison.runs import Run
 from opsapi.analysis.comparison.samples import Samples
-from opsapi.analysis.comparison.structure import only_restates
 from opsapi.analysis.variants import as_model, variant
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError
@@ -46,7 +44,9 @@ def compare(reference: Any, model: Any, /, *inputs: Array) -> Comparison:
             meters = meters or _meters(*runs, samples.order)
             for meter in meters:
                 meter.add(*runs)
-    return _summed_up(*runs, [meter for meter in meters if meter.measured], samples.count)
+    return _summed_up(
+        *runs, [meter for meter in meters if meter.measured], samples.count
+    )
 
 
 def _meters(reference: Run, model: Run, order: Sequence[int]) -> list[Meter]:
@@ -75,7 +75,7 @@ def _summed_up(
             **place._asdict(),
             reference=_place(x, theirs.get(x)),
             matched_by=by,
-            includes=tuple(sorted(earlier - {place.position})),  # type: ignore[type-var,arg-type]
+            includes=tuple(sorted(earlier - {place.position})),
             is_output=y in model.network.outputs,
             **meter.results(),
         )

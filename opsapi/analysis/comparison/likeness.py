@@ -51,22 +51,26 @@ def likenesses(
     first: Mapping[Tensor, Array], second: Mapping[Tensor, Array]
 ) -> dict[Tensor, dict[Tensor, Likeness]]:
     """For each of the second's real values, measure the first's that fit its shape."""
-    by_shape, found = defaultdict(list), {}
+    by_shape = defaultdict(list)
+    found: dict[Tensor, dict[Tensor, Likeness]] = {tensor: {} for tensor in second}
     for tensor, y in second.items():
         by_shape[squeezed(y.shape)].append(tensor)
-        found[tensor] = {}
     for shape, tensors in by_shape.items():
-        views = [(t, axes) for t, x in first.items() for axes in _orders(x.shape, shape)]
+        views = [
+            (t, axes) for t, x in first.items() for axes in _orders(x.shape, shape)
+        ]
         if not views:
             continue
         picks = _picks(shape)
         distances = _distances(
             np.array([second[t].squeeze()[picks].ravel() for t in tensors]),
-            np.array([first[t].squeeze().transpose(a)[picks].ravel() for t, a in views]),
+            np.array(
+                [first[t].squeeze().transpose(a)[picks].ravel() for t, a in views]
+            ),
         )
         for tensor, row in zip(tensors, distances.tolist(), strict=True):
             for (other, axes), distance in zip(views, row, strict=True):
-                # The likelier order comes first, and gives way only to a far better one.
+                # The likelier order comes first, and yields only to a far better one.
                 known = found[tensor].get(other)
                 if known is None or distance < known.distance / 2:
                     found[tensor][other] = Likeness(distance, axes)
@@ -89,7 +93,9 @@ def _picks(shape: Shape) -> tuple[Array, ...]:
     size = math.prod(shape)
     if size <= _SAMPLE:
         return (...,)
-    return np.unravel_index(np.random.default_rng(0).integers(size, size=_SAMPLE), shape)
+    return np.unravel_index(
+        np.random.default_rng(0).integers(size, size=_SAMPLE), shape
+    )
 
 
 def _distances(rows: Array, columns: Array) -> Array:

@@ -57,7 +57,9 @@ class _Matcher:
     ) -> None:
         self._networks, self._nodes = networks, computed(networks[0])
         self._likeness = likenesses(*values)
-        self._nearest = {y: self._nearest_to(y) for y in self._likeness}
+        self._nearest = {
+            y: min(row, key=row.__getitem__) for y, row in self._likeness.items() if row
+        }
         self._closest: dict[Tensor, float] = {}
         """Each of the first network's tensors' least distance to the second's."""
         for row in self._likeness.values():
@@ -85,9 +87,10 @@ class _Matcher:
     def join_outputs(self) -> None:
         """Pair the only outputs, however unlike they are."""
         first, second = (network.outputs for network in self._networks)
-        if len(first) == len(second) == 1 and second[0] not in self.found:
-            if likeness := self._likeness.get(second[0], {}).get(first[0]):
-                self._pair(second[0], Match(first[0], likeness.axes, "position"))
+        if not len(first) == len(second) == 1 or second[0] in self.found:
+            return
+        if likeness := self._likeness.get(second[0], {}).get(first[0]):
+            self._pair(second[0], Match(first[0], likeness.axes, "position"))
 
     def _choose(self, y: Tensor, node: Node) -> None:
         row, key, restates = self._likeness[y], self._forms.key(y), only_restates(node)
@@ -101,7 +104,7 @@ class _Matcher:
         if claims:
             x = min(claims, key=lambda x: self._order(x, y, node))
             by = "name" if x in named else "structure"
-        elif (x := self._nearest[y]) in row and self._mutual(x, y):
+        elif self._mutual(x := self._nearest[y], y):
             by = "values"
         else:
             return
@@ -116,14 +119,10 @@ class _Matcher:
         other_kind = x not in self._nodes or self._nodes[x].kind != node.kind
         return self._likeness[y][x].distance, other_kind, x in self._taken
 
-    def _nearest_to(self, y: Tensor) -> Tensor | None:
-        row = self._likeness[y]
-        return min(row, key=lambda x: row[x].distance, default=None)
-
     def _mutual(self, x: Tensor, y: Tensor) -> bool:
         """Tell whether two tensors are near, and each is the other's nearest."""
         row = self._likeness[y]
-        least = min(self._closest[x], row[self._nearest[y] or x].distance)
+        least = min(self._closest[x], row[self._nearest[y]].distance)
         return row[x].distance <= min(least, _NEAR)
 
     def _contradicted(self, x: Tensor, y: Tensor) -> bool:

@@ -50,7 +50,10 @@ class Meter:
             self._misfit = True
 
     def _add(self, reference: Run, model: Run) -> None:
-        self.info, self._other = model.info(self.tensor), reference.info(self.match.tensor)
+        self.info, self._other = (
+            model.info(self.tensor),
+            reference.info(self.match.tensor),
+        )
         actual = model.real(self.tensor)
         expected = self._arranged(reference.real(self.match.tensor))
         step = self._step()
@@ -61,9 +64,12 @@ class Meter:
             alone = self._arranged(reference.recomputed(self.match.tensor, changes[0]))
             errors = difference(model.recomputed(self.tensor, changes[1]), alone)
         self._own.add(errors, step)
+        self._count += errors.size
         finite = expected[np.isfinite(expected)]
         self._signal += float(np.vdot(finite, finite))
-        self._range = extent(finite, np.array(self._range)) if finite.size else self._range
+        self._range = (
+            extent(finite, np.array(self._range)) if finite.size else self._range
+        )
         self._count_clipping(alone, step)
         self._bin(expected, actual, errors if step is None else errors / step)
 
@@ -76,9 +82,12 @@ class Meter:
         reference_values, values, own_errors = self._histograms
         return {
             "info": self.info,
+            "count": self._count,
             "own": self._own.error(self._signal),
             "accumulated": self._accumulated.error(self._signal),
-            "clipped": self._clipped / max(self._count, 1) if self._sees_clipping else None,
+            "clipped": self._clipped / max(self._count, 1)
+            if self._sees_clipping
+            else None,
             "reference_range": self._range or (0.0, 0.0),
             "reference_values": reference_values,
             "values": values,
@@ -120,7 +129,6 @@ class Meter:
             margin = 1.001 * step
             outside = (true < ends[0] - margin) | (true > ends[1] + margin)
             self._clipped += int(np.count_nonzero(outside))
-            self._count += true.size
 
     def _bin(self, expected: Array, actual: Array, errors: Array) -> None:
         if not self._histograms:
@@ -132,7 +140,9 @@ class Meter:
                 Histogram.spanning(*bins),
                 Histogram.spanning(-reach, reach, None),
             ]
-        for histogram, x in zip(self._histograms, (expected, actual, errors), strict=True):
+        for histogram, x in zip(
+            self._histograms, (expected, actual, errors), strict=True
+        ):
             histogram.add(np.ravel(x))
 
 

@@ -8,10 +8,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from opsapi.analysis.comparison.statistics import Error, Histogram, span
-from opsapi.files import PathLike, printable, replacing, table
+from opsapi.files import PathLike, printable, replacing, shortened, table
 from opsapi.quant import TensorInfo
 
 _MOST_NAMED = 5
+_LONGEST_NAME = 48
+_ENOUGH_VALUES = 32
 
 
 class Side(NamedTuple):
@@ -56,6 +58,8 @@ class LayerComparison:
     includes: tuple[int, ...]
     """The unmatched layers before it, whose errors count as its own."""
     is_output: bool
+    count: int
+    """How many values were compared, in all samples."""
     own: Error
     """The error that it makes when both sides are given the same inputs."""
     accumulated: Error
@@ -73,6 +77,14 @@ class LayerComparison:
         return Place(self.position, self.kind, self.name)
 
     @property
+    def weight(self) -> float:
+        """How much its noise counts in the ranking.
+
+        A few values are weak evidence: one score near 0 is all noise, at any scale.
+        """
+        return min(self.count / _ENOUGH_VALUES, 1)
+
+    @property
     def range(self) -> tuple[float, float] | None:
         """The real values that it can hold, if it is quantized."""
         ends = span(self.info)
@@ -84,14 +96,16 @@ class LayerComparison:
         if self.range is None or self.own.rms_steps is None or not self.own.max:
             return None
         (low, high), (least, most) = self.range, self.reference_range
+        true = f"runs from {least:.3g} to" if least < most else "is"
         ranges = (
-            f"it holds {low:.3g} to {high:.3g}, and the reference runs from "
-            f"{least:.3g} to {most:.3g}"
+            f"it holds {low:.3g} to {high:.3g}, and the reference {true} {most:.3g}"
         )
         if self.clipped and self.own.rms_steps > 0.5:
             return f"It clips {percent(self.clipped)} of its values: {ranges}."
         if self.own.rms_steps > 0.5:
-            return "The error is more than rounding its output explains: see its weights."
+            return (
+                "The error is more than rounding its output explains: see its weights."
+            )
         if most - least < (high - low) / 4:
             return f"Its steps are coarse: {ranges}."
         return None
@@ -128,7 +142,7 @@ class Comparison:
     def ranked(self) -> list[LayerComparison]:
         """The layers that add any error, from the lowest own signal-to-noise ratio."""
         erring = (layer for layer in self.layers if layer.own.max)
-        return sorted(erring, key=lambda layer: layer.own.snr)
+        return sorted(erring, key=lambda k: k.own.snr - 10 * math.log10(k.weight))
 
     @property
     def worst(self) -> LayerComparison | None:
@@ -209,7 +223,8 @@ _HEADINGS = [
 def _row(layer: LayerComparison, rank: object) -> list[object]:
     own, total = ([decibels(e), steps(e)] for e in (layer.own, layer.accumulated))
     clipped = percent(layer.clipped)
-    return [layer.place.number, layer.kind, rank, *own, clipped, *total, layer.name]
+    name = shortened(layer.name, _LONGEST_NAME)
+    return [layer.place.number, layer.kind, rank, *own, clipped, *total, name]
 
 
 def decibels(error: Error) -> str:

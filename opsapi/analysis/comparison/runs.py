@@ -43,7 +43,9 @@ class Run:
         self._inputs, self.recording = inputs, self.model.record(*inputs)
         self.network = net = self.recording.network
         self.array, self.info = self.recording.tensor, self.recording.info
-        self._order = {y: k for k, layer in enumerate(net.layers) for y in layer.outputs}
+        self._order = {
+            y: k for k, layer in enumerate(net.layers) for y in layer.outputs
+        }
 
     def real(self, tensor: Tensor) -> Array:
         return real(self.info(tensor), self.array(tensor))
@@ -95,7 +97,10 @@ class Run:
         return self._functions[key]
 
     def _prepared(
-        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], arithmetic: Arithmetic
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        arithmetic: Arithmetic,
     ) -> Function:
         steps = self.model.steps(*self._inputs)
         backends = [step.prepared.backend for step in steps if step.prepared]

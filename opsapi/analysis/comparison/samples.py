@@ -19,7 +19,8 @@ class Samples:
         self._slots = theirs, ours = slots_of(reference), slots_of(model)
         if len(theirs) != len(ours):
             raise ArgumentError(
-                f"{reference.name} has {len(theirs)} input(s), and {model.name} {len(ours)}"
+                f"{reference.name} has {len(theirs)} input(s) but {model.name} has "
+                f"{len(ours)}"
             )
         self.order = input_order(theirs, ours)
         """For each of the model's inputs, the position of the reference's."""
@@ -35,9 +36,14 @@ class Samples:
         self.count = sample_count(theirs, self._arrays[0])
 
     def __iter__(self) -> Iterator[list[Sequence[Array]]]:
-        sides = [list(zip(*side, strict=True)) for side in zip(self._slots, self._arrays, strict=True)]
+        sides = [
+            list(zip(*side, strict=True))
+            for side in zip(self._slots, self._arrays, strict=True)
+        ]
         # Where both leave the first axis open, it may be time, and stays whole.
-        counts = {len(x) for side in sides for slot, x in side if slot.shape[:1] == (1,)}
+        counts = {
+            len(x) for side in sides for slot, x in side if slot.shape[:1] == (1,)
+        }
         if len(counts) > 1 or 0 in counts:
             raise ArgumentError(
                 "each input needs the same number of samples, and at least one"

@@ -60,9 +60,9 @@ class Histogram:
         return {**vars(self), "counts": self.counts.tolist()}
 
 
-def step_of(*infos: TensorInfo) -> Array | None:
-    """Return the step of the first tensor that has one. It broadcasts to that tensor."""
-    return next((i.coding().scale for i in infos if not is_float(i.dtype)), None)
+def step_of(info: TensorInfo) -> Array | None:
+    """Return a tensor's step, shaped to broadcast against it. Floats have none."""
+    return None if is_float(info.dtype) else info.coding().scale
 
 
 def span(info: TensorInfo) -> tuple[Array, Array] | None:

@@ -102,7 +102,9 @@ def _scales(layer: Layer) -> bool:
 def _operation(descriptor: Any) -> str:
     if isinstance(descriptor, Weighted):
         return "product"
-    name = getattr(descriptor, "function", None) or getattr(descriptor, "operation", None)
+    name = getattr(descriptor, "function", None) or getattr(
+        descriptor, "operation", None
+    )
     if name in _CLAMPS:
         return "clamp"
     return name if isinstance(name, str) else type(descriptor).__name__

@@ -91,7 +91,9 @@ class Evaluation:
             for s in self.scores
         ]
         return {
-            **{key: scores[0][key] for key in ("backend", "arithmetic", "top1", "top5")},
+            **{
+                key: scores[0][key] for key in ("backend", "arithmetic", "top1", "top5")
+            },
             **{key: value for key, value in vars(self).items() if key != "names"},
             "scores": scores,
             "tie_rule": TIE_RULE,
@@ -148,7 +150,15 @@ def _row(score: Score) -> list[object]:
         for share in (score.top1, score.top5, *score.top1_range)
     )
     spread = least if least == most else f"{least} to {most}"
-    return [score.model, score.backend, score.arithmetic, top1, top5, score.tied, spread]
+    return [
+        score.model,
+        score.backend,
+        score.arithmetic,
+        top1,
+        top5,
+        score.tied,
+        spread,
+    ]
 
 
 def _listed(title: str, count: int, headings: list[str], rows: list[Any]) -> list[str]:

@@ -103,7 +103,12 @@ class Tally:
     def _check_numbers(self) -> None:
         """Refuse numbers that stop one short, unless a few samples could by chance."""
         seen, classes = self._seen[:-1], len(self._seen)
-        if self._unsettled and classes > 2 and seen[-1] and (classes > 100 or seen.all()):
+        if (
+            self._unsettled
+            and classes > 2
+            and seen[-1]
+            and (classes > 100 or seen.all())
+        ):
             checked_offset(classes - 1, classes, None, "the data set")
 
 

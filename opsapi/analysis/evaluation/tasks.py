@@ -78,7 +78,9 @@ def _revived(key: bytes, data: bytes) -> Models:
 class Task:
     """Decodes, runs and scores a batch. It is no tuple, which Dask would look into."""
 
-    def __init__(self, models: Models, feeder: Feeder, batch: Batch, offset: int) -> None:
+    def __init__(
+        self, models: Models, feeder: Feeder, batch: Batch, offset: int
+    ) -> None:
         self._models, self._feeder, self._batch = models, feeder, batch
         self._offset = offset
 
