@@ -12,6 +12,7 @@ from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, ModelError, OpsapiError
 from opsapi.formats.onnx.node import Node, Operator, constant
 from opsapi.network import Network, Tensor
+from opsapi.network.evaluation import needed
 from opsapi.quant import TensorInfo
 
 
@@ -58,7 +59,7 @@ class Graph:
 
 
 def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[Any]:
-    node = Node(operator, net, tensors)
+    start, node = len(net.layers), Node(operator, net, tensors)
     try:
         made = operator.importer.function(node)
     except OpsapiError:
@@ -74,7 +75,17 @@ def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[
     for k in wanted:
         if results[k] is None:
             raise ArgumentError(f"it cannot give the output {operator.outputs[k]!r}")
-    return [results[k] for k in wanted]
+    return _pruned(net, start, [results[k] for k in wanted])
+
+
+def _pruned(net: Network, start: int, results: list[Any]) -> list[Any]:
+    """Drop the layers from ``start`` on that the results do not need."""
+    added = set(net.layers[start:])
+    if len(added) > 1:
+        live, _ = needed(results, lambda x: net.producers.get(x) not in added)
+        added.intersection_update(live)
+        net.layers[start:] = [layer for layer in net.layers[start:] if layer in added]
+    return results
 
 
 def ordered(operators: list[Operator], given: set[str]) -> list[Operator]:

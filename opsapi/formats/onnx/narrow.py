@@ -13,6 +13,15 @@ from opsapi.formats.onnx.node import Operator
 from opsapi.formats.onnx.tensors import narrow, stored_type
 
 _WIDENING = ("Cast", "DequantizeLinear", "GatherBlockQuantized", "Shape", "Size")
+_MOVING = (
+    "Flatten",
+    "Gather",
+    "Identity",
+    "Reshape",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 
 
 def follow_narrow_types(graph: Graph) -> None:
@@ -36,9 +45,11 @@ def _result_type(operator: Operator, types: Mapping[str, DType]) -> DType | None
             attributes["output_dtype"] = helper.np_dtype_to_tensor_dtype(dtype)
         code = attributes.get("output_dtype")
         return stored_type(code) if code else None
+    if operator.kind == "GatherBlockQuantized":
+        attributes["narrow"] = dtype is not None
     if dtype is None or operator.kind in _WIDENING:
         return None
-    if not operator.importer.moves:
+    if operator.kind not in _MOVING:
         raise ModelError(
             f"operator {operator.position} ({operator.kind}) cannot take {dtype}; "
             "DequantizeLinear and Cast can"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -27,7 +28,7 @@ class Importer(NamedTuple):
 
     function: Import
     since: int = 1
-    moves: bool = False
+    keeps_scales: bool = False
 
 
 IMPORTERS: dict[tuple[str, str], list[Importer]] = {}
@@ -35,18 +36,18 @@ IMPORTERS: dict[tuple[str, str], list[Importer]] = {}
 
 
 def importer(
-    *operators: str, since: int = 1, domain: str = "", moves: bool = False
+    *operators: str, since: int = 1, domain: str = "", keeps_scales: bool = False
 ) -> Callable[[Import], Import]:
     """Register a function, for the opsets from ``since`` up to a later importer's.
 
-    ONNX's tensors have no scales, and an importer sees none. One that only ``moves``
-    values sees those that earlier nodes gave their results, and so passes them on.
+    ONNX's tensors have no scales, and an importer sees none. One that
+    ``keeps_scales`` sees the one that an earlier node gave its result, to pass it on.
     """
 
     def register(function: Import) -> Import:
         for name in operators:
             versions = IMPORTERS.setdefault((domain, name), [])
-            versions.append(Importer(function, since, moves))
+            versions.append(Importer(function, since, keeps_scales))
             versions.sort(key=lambda version: -version.since)
         return function
 
@@ -82,8 +83,7 @@ class Node:
         self.op, self.opset = operator.kind, operator.opset
         self.outputs = len(operator.outputs)
         """How many outputs there are, up to the last one that is wanted."""
-        if not operator.importer.moves:
-            tensors = [x and self.plain(x) for x in tensors]
+        tensors = [x and self._seen(x) for x in tensors]
         count = len(operator.inputs)
         self.inputs: list[Any] = list(tensors[:count])
         """None stands for an omitted one."""
@@ -91,6 +91,16 @@ class Node:
             zip(operator.captures, tensors[count:], strict=True)
         )
         self._unread = set(operator.attributes)
+
+    def _seen(self, x: Tensor) -> Tensor:
+        keeps = self._operator.importer.keeps_scales and x.info.axis is None
+        return x if keeps else self.plain(x)
+
+    def within(self, net: Network, /) -> Node:
+        """Return the same node, to add layers to the network of a branch or a loop."""
+        inner = copy(self)
+        inner.net = net
+        return inner
 
     def input(self, k: int, /) -> Tensor | None:
         """Return an optional input."""

@@ -19,7 +19,7 @@ from opsapi.workloads import (
 )
 
 
-@importer("Tile", since=6, moves=True)
+@importer("Tile", since=6, keeps_scales=True)
 def _tile(node: Node) -> Results:
     x, repeats = node.inputs
     return node.add(Tile(multiples=node.integers(repeats)), x)

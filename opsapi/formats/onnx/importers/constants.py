@@ -30,13 +30,13 @@ def _constant(node: Node) -> Results:
     return node.constant(node.attribute(given[0]), _FORMS[given[0]])
 
 
-@importer("Shape", moves=True)
+@importer("Shape", keeps_scales=True)
 def _shape(node: Node) -> Results:
     span = slice(node.attribute("start"), node.attribute("end"))
     return node.constant(node.inputs[0].shape[span], INT64)
 
 
-@importer("Size", moves=True)
+@importer("Size", keeps_scales=True)
 def _size(node: Node) -> Results:
     return node.constant(math.prod(node.inputs[0].shape), INT64)
 

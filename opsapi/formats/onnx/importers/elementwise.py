@@ -154,7 +154,7 @@ def _bit_cast(node: Node) -> Results:
     return node.add(BitCast(dtype=dtype), x)
 
 
-@importer("Dropout", moves=True)
+@importer("Dropout", keeps_scales=True)
 def _dropout(node: Node) -> Results:
     x, ratio, training = node.padded(3)
     node.attribute("ratio"), node.attribute("seed")  # They matter only in training.

@@ -24,13 +24,7 @@ from opsapi.workloads import (
 )
 
 
-def movable(node: Node) -> Tensor:
-    """Return the first input, with its scale if one holds for all of it."""
-    x = node.inputs[0]
-    return x if x.info.axis is None else node.plain(x)
-
-
-@importer("Identity", moves=True)
+@importer("Identity", keeps_scales=True)
 def _identity(node: Node) -> Results:
     return node.inputs
 
@@ -43,9 +37,9 @@ def _cast(node: Node) -> Results:
     return node.cast(x, like.dtype if like else data_type(node.attribute("to")))
 
 
-@importer("Reshape", since=5, moves=True)
+@importer("Reshape", since=5, keeps_scales=True)
 def _reshape(node: Node) -> Results:
-    x, shape = movable(node), node.integers(node.inputs[1])
+    x, shape = node.inputs[0], node.integers(node.inputs[1])
     if not node.attribute("allowzero"):
         if 0 in shape[len(x.shape) :]:
             raise ArgumentError(f"{shape} copies an axis that shape {x.shape} lacks")
@@ -53,9 +47,9 @@ def _reshape(node: Node) -> Results:
     return node.reshape(x, shape)
 
 
-@importer("Flatten", moves=True)
+@importer("Flatten", keeps_scales=True)
 def _flatten(node: Node) -> Results:
-    return flattened(node, movable(node), node.attribute("axis"))
+    return flattened(node, node.inputs[0], node.attribute("axis"))
 
 
 def flattened(node: Node, x: Tensor, axis: int) -> Tensor:
@@ -64,9 +58,9 @@ def flattened(node: Node, x: Tensor, axis: int) -> Tensor:
     return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@importer("Squeeze", moves=True)
+@importer("Squeeze", keeps_scales=True)
 def _squeeze(node: Node) -> Results:
-    x, given = movable(node), node.setting("axes", 1)
+    x, given = node.inputs[0], node.setting("axes", 1)
     ones = [axis for axis, n in enumerate(x.shape) if n == 1]
     axes = checks.axes(given, len(x.shape)) if given else ones
     if set(axes) - set(ones):
@@ -74,33 +68,33 @@ def _squeeze(node: Node) -> Results:
     return node.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
 
 
-@importer("Unsqueeze", moves=True)
+@importer("Unsqueeze", keeps_scales=True)
 def _unsqueeze(node: Node) -> Results:
-    x, given = movable(node), node.setting("axes", 1) or ()
+    x, given = node.inputs[0], node.setting("axes", 1) or ()
     shape = list(x.shape)
     for axis in sorted(checks.axes(given, len(shape) + len(given))):
         shape.insert(axis, 1)
     return node.reshape(x, shape)
 
 
-@importer("Transpose", moves=True)
+@importer("Transpose", keeps_scales=True)
 def _transpose(node: Node) -> Results:
-    x = movable(node)
+    x = node.inputs[0]
     return node.transpose(x, node.attribute("perm", range(len(x.shape))[::-1]))
 
 
-@importer("Expand", since=8, moves=True)
+@importer("Expand", since=8, keeps_scales=True)
 def _expand(node: Node) -> Results:
-    x = movable(node)
+    x = node.inputs[0]
     shape = checks.broadcast(x.shape, node.integers(node.inputs[1]))
     return x if shape == x.shape else node.add(BroadcastTo(shape=shape), x)
 
 
-@importer("Concat", since=4, moves=True)
+@importer("Concat", since=4, keeps_scales=True)
 def _concat(node: Node) -> Results:
     parts, axis = node.inputs, node.attribute("axis")
-    codings = {(x.info.scale, x.info.zero_point, x.info.axis) for x in parts}
-    if len(codings) > 1 or parts[0].info.axis is not None:
+    codings = {(x.info.scale, x.info.zero_point) for x in parts}
+    if len(codings) > 1:
         parts = list(map(node.plain, parts))
     # Exporters join empty tensors of any shape, as torch lets them.
     parts = [x for x in parts if 0 not in x.shape] or parts
@@ -108,9 +102,9 @@ def _concat(node: Node) -> Results:
     return parts if len(parts) == 1 else node.add(Concat(axis=axis), *parts)
 
 
-@importer("Split", since=2, moves=True)
+@importer("Split", since=2, keeps_scales=True)
 def _split(node: Node) -> Results:
-    x, sizes = movable(node), node.setting("split", 1)
+    x, sizes = node.inputs[0], node.setting("split", 1)
     axis, count = checks.axis(node.attribute("axis"), len(x.shape)), node.outputs
     if node.attribute("num_outputs", count) != count or len(sizes or ()) not in (
         0,
@@ -125,9 +119,9 @@ def _split(node: Node) -> Results:
     return node.add(Splitter(axis=axis, sizes=sizes), x)
 
 
-@importer("Slice", moves=True)
+@importer("Slice", keeps_scales=True)
 def _slice(node: Node) -> Results:
-    x, names = movable(node), ("starts", "ends", "axes", "steps")
+    x, names = node.inputs[0], ("starts", "ends", "axes", "steps")
     starts, ends, axes, steps = (node.setting(n, k) for k, n in enumerate(names, 1))
     starts, ends = starts or (), ends or ()
     axes = checks.axes(axes or tuple(range(len(starts))), len(x.shape))
@@ -158,9 +152,9 @@ def sliced(node: Node, x: Tensor, spans: list[range]) -> Tensor:
     return node.add(StridedSlice(begin=begin, end=end, strides=strides), x)
 
 
-@importer("Gather", moves=True)
+@importer("Gather", keeps_scales=True)
 def _gather(node: Node) -> Results:
-    x, indices = movable(node), node.plain(node.inputs[1])
+    x, indices = node.inputs[0], node.plain(node.inputs[1])
     axis = checks.axis(node.attribute("axis"), len(x.shape))
     if indices.shape or not indices.decided:
         return node.add(Gather(axis=axis), x, indices)

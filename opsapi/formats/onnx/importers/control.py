@@ -1,0 +1,138 @@
+"""Importers of If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opsapi.arrays import INT64
+from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.importers.movement import constant_padded, sliced
+from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.network import Network, Tensor
+from opsapi.workloads import Comparison, Gather, LogicalBinary, ReverseV2, Stack
+
+if TYPE_CHECKING:
+    from opsapi.formats.onnx.graphs import Graph
+
+
+def _called(node: Node, graph: Graph, net: Network, *inputs: Tensor) -> list[Tensor]:
+    """Add a subgraph to the network of a branch or a loop."""
+    results, inner = graph.build(net, inputs, node.captured), node.within(net)
+    return [inner.plain(y) if y.shaped else y for y in results]
+
+
+@importer("If")
+def _if(node: Node) -> Results:
+    graphs = [node.attribute(name) for name in ("then_branch", "else_branch")]
+    if len({len(graph.outputs) for graph in graphs}) > 1:
+        raise ArgumentError("its branches have different numbers of outputs")
+    then, otherwise = (partial(_called, node, graph) for graph in graphs)
+    return node.net.branch(node.inputs[0], then, otherwise)
+
+
+@importer("Loop")
+def _loop(node: Node) -> Results:
+    (limit, going, *carried), graph = node.padded(2), node.attribute("body")
+    going, limit = going or node.constant(True), limit and node.single(limit)
+    trips = max(node.scalar(limit), 0) if limit and limit.decided else None
+    counted = trips is not None and node.value(going) and _never_breaks(graph)
+
+    def condition(net: Network, count: Tensor, going: Tensor, *_: Tensor) -> Tensor:
+        if limit is None or trips is not None:
+            return going
+        within = net.add(Comparison(operation="less"), count, limit)
+        return net.add(LogicalBinary(operation="and"), going, within)
+
+    def body(net: Network, count: Tensor, *given: Tensor) -> list[Tensor]:
+        inner, (goes, *results) = (
+            node.within(net),
+            _called(node, graph, net, count, *given),
+        )
+        return [
+            inner.binary("add", count, 1),
+            inner.reshape(goes, going.shape),
+            *results,
+        ]
+
+    start = node.constant(0, INT64), going, *carried
+    return node.net.loop(None if counted else condition, body, *start, trips=trips)[2:]
+
+
+def _never_breaks(body: Graph) -> bool:
+    """Tell whether a loop's body gives back its condition, or a constant true."""
+    name = body.outputs[0]
+    for operator in reversed(body.operators):
+        if name in operator.outputs and operator.kind == "Identity":
+            (name,) = operator.inputs
+        elif name in operator.outputs and operator.kind == "Constant":
+            return bool(np.all(operator.attributes.get("value")))
+    return name in body.inputs[1:2] or bool(np.all(body.constants.get(name, False)))
+
+
+@importer("Scan", since=9)
+def _scan(node: Node) -> Results:
+    state, xs = _split(node, node.inputs)
+    count = len(node.attribute("body").outputs) - len(state)
+
+    def each(name: str, count: int) -> tuple[int, ...]:
+        return node.attribute(f"scan_{name}") or (0,) * count
+
+    axes = zip(xs, each("input_axes", len(xs)), strict=True)
+    xs = [node.move_axis(x, axis, 0) for x, axis in axes]
+    results = _scanned(
+        node, state, _turned(node, xs, each("input_directions", len(xs)))
+    )
+    ys = _turned(node, results[len(state) :], each("output_directions", count))
+    axes = zip(ys, each("output_axes", count), strict=True)
+    return [*results[: len(state)], *(node.move_axis(y, 0, axis) for y, axis in axes)]
+
+
+@importer("Scan", since=8)
+def _batched_scan(node: Node) -> Results:
+    """Scan each item of a batch for its own length, and pad the results with zeros."""
+    lengths, *given = node.inputs
+    batch, longest = given[-1].shape[:2]
+    items = []
+    for k, length in enumerate(
+        node.integers(lengths) if lengths else [longest] * batch
+    ):
+        state, xs = _split(node, [node.add(Gather(), x, np.int64(k)) for x in given])
+        xs = [sliced(node, x, [range(length), *map(range, x.shape[1:])]) for x in xs]
+        backward = node.attribute("directions") or (0,) * len(xs)
+        results = list(_scanned(node, state, _turned(node, xs, backward)))
+        for j, y in enumerate(results[len(state) :], len(state)):
+            widths = [(0, longest - length)] + [(0, 0)] * (len(y.shape) - 1)
+            results[j] = constant_padded(node, y, widths)
+        items.append(results)
+    return [node.add(Stack(axis=0), *column) for column in zip(*items, strict=True)]
+
+
+def _split(node: Node, inputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    count = node.attribute("num_scan_inputs")
+    if not 0 < count <= len(inputs):
+        raise ArgumentError(f"it cannot scan {count} of {len(inputs)} inputs")
+    return inputs[:-count], inputs[-count:]
+
+
+def _turned(node: Node, xs: Sequence[Tensor], backward: Sequence[int]) -> list[Tensor]:
+    pairs = zip(xs, backward, strict=True)
+    return [node.add(ReverseV2(axes=(0,)), x) if turn else x for x, turn in pairs]
+
+
+def _scanned(node: Node, state: list[Tensor], xs: list[Tensor]) -> Sequence[Tensor]:
+    """Carry a state along the first axis of ``xs``, and stack the other results."""
+    graph, lengths = node.attribute("body"), {x.shape[0] for x in xs}
+    if len(lengths) > 1:
+        raise ArgumentError(f"its inputs have different lengths, {sorted(lengths)}")
+
+    def body(net: Network, step: Tensor, *carried: Tensor) -> list[Tensor]:
+        slices = (net.add(Gather(), x, step) for x in xs)
+        results = _called(node, graph, net, *carried, *slices)
+        return [node.within(net).binary("add", step, 1), *results]
+
+    start = node.constant(0, INT64)
+    return node.net.loop(None, body, start, *state, trips=lengths.pop())[1:]
