@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential models lint bench docs
+.PHONY: demo test differential models lint bench docs onnx-suite
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,10 @@ lint: .venv/with-lint .venv/with-test
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Every one of ONNX's node cases, on numpy and on cpu.
+onnx-suite: .venv/with-test
+	$(BIN)/python tests/onnx_suite.py $(ARGS)
 
 # Rewrite the tables that the docs take from the code.
 docs: .venv/with-test

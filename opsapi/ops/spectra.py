@@ -7,19 +7,20 @@ import math
 import numpy as np
 
 from opsapi.arrays import (
+    FLOAT32,
+    FLOAT64,
+    TRACED,
     Array,
     Resident,
     astype,
     checks,
-    dot,
     dtype_of,
     filled,
     namespace,
     pad,
-    widest_float,
     windows,
-    working_type,
 )
+from opsapi.arrays.primitives import Primitive
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import operator, reals
 from opsapi.ops.slicing import span
@@ -27,7 +28,7 @@ from opsapi.ops.slicing import span
 __all__ = ["dft", "stft"]
 
 _SHORT = 32  # Up to this length, a transform is one matrix product.
-_LARGEST_PRIME = 2048
+_LARGEST_PRIME = 251  # And a prime length up to this.
 
 
 @operator
@@ -46,7 +47,6 @@ def dft(
     signal is cut, or padded with zeros, to ``n = length``. The ``inverse`` has the
     opposite sign, and divides by ``n``. ``onesided`` is NumPy's ``rfft``, which keeps
     ``n // 2 + 1`` frequencies of a real signal, or with ``inverse`` its ``irfft``.
-    It computes in float64. No prime factor of ``n`` may exceed 2,048.
     """
     xp, axis = namespace(x), checks.axis(axis, x.ndim)
     inverse, half = checks.flag("inverse", inverse), checks.flag("onesided", onesided)
@@ -58,13 +58,15 @@ def dft(
         )
     whole = 2 * (x.shape[axis] - 1) if half and inverse else x.shape[axis]
     n = checks.integer("length", whole if length is None else length, least=1)
-    signal = xp.moveaxis(astype(reals(x)[0], widest_float(x)), axis, -2)
+    signal = xp.moveaxis(reals(x)[0], axis, -2)
     if half and inverse:
         signal = _mirrored(_fitted(signal, n // 2 + 1), n)
-    y = _transform(_fitted(signal, n), 1 if inverse else -1)
+    if 0 in signal.shape:
+        y = filled((*signal.shape[:-2], n, 2), 0, like=signal)
+    else:
+        y = _fft(_fitted(signal, n), inverse=inverse)
     if half:
         y = y[..., :1] if inverse else y[..., : n // 2 + 1, :]
-    y = astype(y / n if inverse else y, working_type(dtype_of(x)))
     return xp.moveaxis(astype(y, dtype_of(x)), -2, axis)
 
 
@@ -100,37 +102,63 @@ def _mirrored(x: Array, n: int) -> Array:
     return namespace(x).concat([x, rest * signs], axis=-2)
 
 
+@Primitive
+def _fft(x: Array, /, *, inverse: bool) -> Array:
+    """Transform (..., n, parts) by the library's FFT."""
+    xp = namespace(x)
+    z = xp.astype(x, xp.complex64 if dtype_of(x) == FLOAT32 else xp.complex128)
+    z = z[..., 0] + 1j * z[..., 1] if x.shape[-1] == 2 else z[..., 0]
+    y = xp.fft.ifft(z) if inverse else xp.fft.fft(z)
+    return xp.stack([xp.real(y), xp.imag(y)], axis=-1)
+
+
+@_fft.on(TRACED)
+def _fft_by_products(x: Array, /, *, inverse: bool) -> Array:
+    y = _transform(astype(x, FLOAT64), 1 if inverse else -1)
+    return astype(y / x.shape[-2] if inverse else y, dtype_of(x))
+
+
 def _transform(x: Array, sign: int) -> Array:
     """Transform (..., n, parts), by Cooley and Tukey's split into ``n = a * b``."""
     xp, (*lead, n, parts) = namespace(x), x.shape
-    if 0 in lead:
-        return filled((*lead, n, 2), 0, like=x)
     a = max(k for k in range(1, math.isqrt(n) + 1) if not n % k)
-    if n <= _SHORT or a == 1:
-        if n > _LARGEST_PRIME:
-            raise ArgumentError(
-                f"the length has the prime factor {n}, over the limit of "
-                f"{_LARGEST_PRIME}; pad the signal"
-            )
-        turns = _rotations(n, n, n, sign, x)[..., :parts]
-        matrix = xp.reshape(xp.permute_dims(turns, (0, 2, 1, 3)), (1, 2 * n, -1))
-        rows = xp.reshape(x, (-1, 1, n * parts))
-        return xp.reshape(
-            dot(rows, matrix, axes=(2,), dtype=dtype_of(x)), (*lead, n, 2)
-        )
+    if a == 1 and n > _LARGEST_PRIME:
+        return _by_convolution(x, sign)
+    if a == 1 or n <= _SHORT:
+        turns = _turns(sign * np.outer(range(n), range(n)), n)[..., :parts]
+        matrix = turns.transpose(0, 2, 1, 3).reshape(2 * n, n * parts)
+        y = xp.reshape(x, (*lead, n * parts)) @ matrix.T
+        return xp.reshape(y, (*lead, n, 2))
     b = n // a
     y = _transform(xp.moveaxis(xp.reshape(x, (*lead, a, b, parts)), -3, -2), sign)
-    turns = _rotations(b, a, n, sign, x)
-    y = y[..., :1] * turns[..., 0] + y[..., 1:] * turns[..., 1]
+    y = _times(y, _turns(sign * np.outer(range(b), range(a)), n))
     y = _transform(xp.moveaxis(y, -3, -2), sign)
     return xp.reshape(xp.moveaxis(y, -3, -2), (*lead, n, 2))
 
 
-def _rotations(rows: int, columns: int, n: int, sign: int, like: Array) -> Array:
-    """Return the 2 x 2 matrix of each ``exp(sign * 2j * pi * row * column / n)``."""
-    steps = np.outer(np.arange(rows), np.arange(columns)) % n
-    angles = sign * 2 * np.pi * steps / n
-    cos, sin = np.cos(angles), np.sin(angles)
-    cos, sin = (np.where(4 * steps % n, part, np.round(part)) for part in (cos, sin))
-    matrices = np.stack([cos, -sin, sin, cos], axis=-1).reshape(rows, columns, 2, 2)
-    return Resident(matrices.astype(dtype_of(like))).beside(like)
+def _by_convolution(x: Array, sign: int) -> Array:
+    """Bluestein's identity, ``2kt = k**2 + t**2 - (k - t)**2``, serves any length."""
+    n = x.shape[-2]
+    size = 1 << (2 * n - 2).bit_length()
+    chirp = _turns(sign * np.arange(n) ** 2, 2 * n)
+    lags = np.minimum(np.arange(size), size - np.arange(size))
+    kernel = np.fft.fft(np.exp(-1j * sign * np.pi * (lags**2 % (2 * n)) / n)) / size
+    y = _transform(_fitted(_times(x, chirp), size), -1)
+    y = _transform(_times(y, _matrices(kernel)), 1)
+    return _times(y[..., :n, :], chirp)
+
+
+def _times(x: Array, matrices: Array) -> Array:
+    y = x[..., :1] * matrices[..., 0]
+    return y + x[..., 1:] * matrices[..., 1] if x.shape[-1] == 2 else y
+
+
+def _turns(steps: Array, n: int) -> Array:
+    """Return `_matrices` of ``exp(2j * pi * steps / n)``, exact at right angles."""
+    z = np.exp(2j * np.pi * (steps % n) / n)
+    return _matrices(np.where(4 * steps % n, z, np.round(z)))
+
+
+def _matrices(z: Array) -> Array:
+    """Return the real 2 x 2 matrices that multiply by complex numbers."""
+    return np.stack([z.real, -z.imag, z.imag, z.real], -1).reshape(*z.shape, 2, 2)

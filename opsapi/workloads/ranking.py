@@ -17,6 +17,8 @@ from opsapi.workloads.movement import infos_from
 
 __all__ = ["TopK"]
 
+_MOST_PASSES = 300
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TopK:
@@ -36,6 +38,11 @@ class TopK:
                 largest=checks.flag("largest", self.largest),
                 output_type=index_type("output_type", self.output_type).name,
             )
+
+    @property
+    def on_host(self) -> bool:
+        """In a model, the host sorts where compiled code would make many passes."""
+        return self.k > _MOST_PASSES
 
     def _operator(self) -> quant.Operator:
         top_k = partial(ops.top_k, k=self.k, axis=self.axis, largest=self.largest)

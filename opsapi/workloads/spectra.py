@@ -1,8 +1,12 @@
-"""Descriptors of Fourier transforms."""
+"""Descriptors of Fourier transforms.
+
+In a model they run on the host, whose FFT is faster than the compiled products.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from opsapi import ops
 from opsapi.quant import TensorInfo
@@ -16,6 +20,7 @@ class Dft(Forwarding):
     """`ops.dft` of the input ``x``."""
 
     _function = ops.dft
+    on_host: ClassVar[bool] = True
 
     axis: int = -2
     length: int | None = None
@@ -31,6 +36,7 @@ class Stft(Forwarding):
     """`ops.stft` of the inputs ``x`` and ``window``."""
 
     _function = ops.stft
+    on_host: ClassVar[bool] = True
 
     step: int
     onesided: bool = False

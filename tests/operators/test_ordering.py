@@ -145,6 +145,14 @@ def test_dft_is_numpys(rng, n):
         assert_allclose(actual, expected, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize(("n", "inverse"), [(37, False), (1155, True), (257, True)])
+def test_compiled_dft(rng, n, inverse):
+    z = rng.normal(size=(3, n)) + 1j * rng.normal(size=(3, n))
+    actual = apply(workloads.Dft(inverse=inverse), pairs(z), backend="cpu")
+    expected = np.fft.ifft(z) if inverse else np.fft.fft(z)
+    assert_allclose(actual, pairs(expected), atol=1e-12, strict=True)
+
+
 def test_stft(sampled, rng):
     x, window = (rng.normal(size=s).astype("float32") for s in [(2, 100, 1), 48])
     frames = np.stack([x[:, k : k + 48, 0] * window for k in range(0, 53, 13)], 1)
@@ -179,7 +187,7 @@ def test_shifts_past_the_width_leave_the_sign(sampled):
     ("layer", "inputs", "message"),
     [
         (workloads.TopK(k=3), [TensorInfo((2,), "float32")], "from k = 3"),
-        (workloads.Dft(length=2053), [TensorInfo((9, 1), "float32")], "prime factor"),
+        (workloads.Dft(), [TensorInfo((9, 3), "float32")], "length 1 or 2"),
         (
             workloads.Cumulative(operation="sum", axis=0),
             [TensorInfo((2,), "int8", scale=1)],

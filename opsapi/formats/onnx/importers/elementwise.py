@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import BOOL, FLOAT64, INT64, is_float, working_type
+from opsapi.arrays import BOOL, FLOAT64, INT64, DType, is_float, working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.formats.onnx.tensors import data_type
@@ -69,6 +69,11 @@ def where(node: Node, condition: Tensor, a: Tensor | float, b: Tensor) -> Tensor
 def real(node: Node, x: Tensor) -> Tensor:
     """Bring ``x`` to a float type that several steps may round to."""
     return node.cast(x, working_type(x.dtype) if is_float(x.dtype) else FLOAT64)
+
+
+def longest(x: Tensor) -> DType:
+    """Return the 64-bit type of the kind of ``x``."""
+    return FLOAT64 if is_float(x.dtype) else np.dtype(f"{x.dtype.kind}8")
 
 
 @importer(*_UNARY)

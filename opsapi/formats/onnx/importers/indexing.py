@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opsapi.arrays import FLOAT64, INT32, INT64, Shape, checks, is_float
+from opsapi.arrays import INT32, INT64, Shape, checks, is_float
 from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.importers.elementwise import longest
 from opsapi.formats.onnx.importers.movement import sliced
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.formats.onnx.tensors import check_made
@@ -63,7 +64,7 @@ def _mean(node: Node, scatter: Scatter, x: Tensor, updates: Tensor) -> Tensor:
     """Average each value with its updates. Integers round down, and never overflow."""
     if x.dtype == bool:
         raise ArgumentError("bool has no mean")
-    wide = FLOAT64 if is_float(x.dtype) else np.dtype(f"{x.dtype.kind}8")
+    wide = longest(x)
     terms, step = [node.cast(t, wide) for t in (x, updates)], node.binary
     counts = scatter("add", *(_filled(node, 1, t.shape, wide) for t in terms))
     if is_float(wide):

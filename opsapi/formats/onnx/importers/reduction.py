@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from opsapi.arrays import INT64, checks, is_float
-from opsapi.formats.onnx.importers.elementwise import real, unary, where
+from opsapi.formats.onnx.importers.elementwise import longest, real, unary, where
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.network import Tensor
 from opsapi.workloads import ArgMinMax, Cumulative, Reduce, ReverseV2, TopK
@@ -49,7 +49,7 @@ def _mean(node: Node) -> Results:
     if is_float(x.dtype):
         return reduced(node, "mean", x, axes, keep)
     # Integers round toward zero, where `Reduce` would take the nearest.
-    sums = reduced(node, "sum", node.cast(x, f"{x.dtype.kind}8"), axes, keep)
+    sums = reduced(node, "sum", node.cast(x, longest(x)), axes, keep)
     count = math.prod(x.shape[axis] for axis in axes)
     return node.cast(node.binary("div", sums, count), x.dtype)
 
