@@ -17,7 +17,8 @@ from opsapi.network.builder import NeedsInputs, Network
 from opsapi.network.graph import as_tensors
 from opsapi.network.identity import identity_of, source_identity
 from opsapi.network.instance import Instance
-from opsapi.network.shapes import as_samples, matched
+from opsapi.network.samples import keeps_apart
+from opsapi.network.shapes import Call, as_samples, matched
 from opsapi.network.source import Port, Source
 from opsapi.quant import Arithmetic
 
@@ -46,6 +47,7 @@ class Instances:
         self._settings: tuple[int, ...] = ()
         """The positions of the inputs whose values decide shapes."""
         self._kept: dict[Any, Instance] = {}
+        self._apart: dict[tuple[Shape, ...], bool] = {}
 
     def for_call(
         self,
@@ -57,6 +59,8 @@ class Instances:
         """Return the instance for a call, and how many samples it stacks, if any."""
         call = matched(ports, shapes)
         try:
+            if split and call.count is None:
+                call = self._stacked_if_alike(ports, call, arrays)
             return self.get(call.shapes, arrays), call.count
         except (ModelError, DescriptorError):
             # A file may leave its batch open, and yet bake a 1 into a layer.
@@ -64,6 +68,23 @@ class Instances:
                 with suppress(ModelError, DescriptorError):
                     return self.get(samples.shapes, arrays), samples.count
             raise
+
+    def _stacked_if_alike(
+        self, ports: Sequence[Port], call: Call, arrays: Arrays | None
+    ) -> Call:
+        """Read an open leading dimension as samples, where that gives the same."""
+        samples = as_samples(ports, call.shapes)
+        if samples is None or not samples.count:
+            return call
+        if call.shapes not in self._apart:
+            many, apart = self.get(call.shapes, arrays).plan.network, False
+            with suppress(ModelError, DescriptorError, NeedsData):
+                one = self.get(samples.shapes).plan.network
+                apart = keeps_apart(one, many, samples.count)
+            if apart:
+                self._kept.pop((call.shapes, ()), None)
+            self._apart[call.shapes] = apart
+        return samples if self._apart[call.shapes] else call
 
     def get(self, shapes: tuple[Shape, ...], arrays: Arrays | None = None) -> Instance:
         """Return the instance for these shapes, and if they matter, these values."""

@@ -176,8 +176,9 @@ class _Parser(Tables):
     def code(self, table: Any) -> tuple[str, bool]:
         """Name an operator, and tell whether it is custom."""
         code = max(table.DeprecatedBuiltinCode(), scalar(table, _BUILTIN_CODE))
+        own_name = self.text(table.CustomCode())
         if code == tflite.BuiltinOperator.CUSTOM:
-            return self.text(table.CustomCode()), True
+            return own_name, True
         return _OPERATORS.get(code, f"builtin operator {code}"), False
 
     def subgraph(self, index: int, table: Any) -> Subgraph:

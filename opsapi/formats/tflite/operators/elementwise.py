@@ -58,10 +58,7 @@ def _tanh(op: Node) -> Results:
 
 @builtin("SQUARE")
 def _square(op: Node) -> Results:
-    (x,) = op.inputs(1)
-    if x.info.dtype.kind == "i" and not x.info.quantized:
-        return op.add(workloads.ElementwiseBinary(operation="mul"), x, x)
-    return op.add(workloads.Activation(function="square"), x)
+    return op.add(workloads.Activation(function="square"), *op.inputs(1))
 
 
 @builtin("PRELU")

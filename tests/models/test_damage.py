@@ -1,0 +1,185 @@
+"""A damaged file either runs, or gives one line of an OpsapiError.
+
+OPSAPI_TEST_OUTPUTS sets the effort: there is one mutant of each model for every 100.
+"""
+
+import copy
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from differential import OUTPUTS
+
+from benchmarks.operators.detection import detection, detector_outputs
+from benchmarks.operators.recurrent import at_rest, lstm_operator, lstm_tensors
+from benchmarks.tflite_model import pack
+from models import test_control, test_operators, test_storage
+from models.small import constant, dense, load, model_of
+from opsapi import ModelError, OpsapiError, workloads
+
+INTEGERS = (-(2**31), -2, -1, 0, 1, 2, 3, 4, 5, 7, 9, 17, 64, 127, 1000, 2**31 - 1)
+FLOATS = (0.0, -1.0, 1e-45, 1e-20, 1.0, 1e20, 3e38, np.inf, np.nan)
+MOST_BYTES_RUN = 2**22
+
+
+def _lstm(rng):
+    tensors = at_rest(lstm_tensors(rng, "int8", (2, 1, 3), (1, 4, 4)))
+    layer = workloads.UnidirectionalSequenceLstm(time_major=True)
+    return model_of(lstm_operator(layer, tensors))
+
+
+def _detector(rng):
+    options = {"max_detections": 2, "score_threshold": 0.1, "iou_threshold": 0.5}
+    inputs = detector_outputs(rng, 6, 3, "uint8")
+    return model_of(detection(inputs, num_classes=2, **options).tflite)
+
+
+def _sparse(rng):
+    matrix = test_storage.thinned("float32")
+    return test_storage.make_sparse(dense(constant(matrix)), 1, matrix, (2, 4))
+
+
+def _any_operator(rng):
+    case = test_operators.CASES[rng.choice(list(test_operators.CASES))]
+    return model_of(test_operators.one_operator(*case))
+
+
+MODELS = {
+    "branch": lambda rng: test_control.branching(),
+    "detector": _detector,
+    "integer": lambda rng: test_storage.integer_layer(np.arange(1, 7) / 50, 0.1)[0],
+    "loop": lambda rng: test_control.looping(),
+    "lstm": _lstm,
+    "operator": _any_operator,
+    "signatures": lambda rng: test_operators.with_signatures(),
+    "sparse": _sparse,
+    "variables": lambda rng: test_control.two_sums(),
+}
+
+
+def _slots(holder):
+    """Yield each list or dict of fields below a model's object, with each key."""
+    fields = holder if isinstance(holder, list) else vars(holder)
+    for key in range(len(fields)) if fields is holder else list(fields):
+        yield fields, key
+        if isinstance(fields[key], list) or hasattr(fields[key], "Pack"):
+            yield from _slots(fields[key])
+
+
+def _changed(value, rng):
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return rng.choice(INTEGERS if isinstance(value, int) else FLOATS).item()
+    if isinstance(value, np.ndarray) and value.size >= 4 and rng.random() < 0.8:
+        value = value[: value.size // 4 * 4].copy()
+        value.view("int32")[rng.integers(value.size // 4)] = rng.choice(INTEGERS)
+        return value
+    if isinstance(value, list):
+        return [None, [], value[1:], value + value[-1:], value[::-1]][rng.integers(5)]
+    return None
+
+
+def with_fields_changed(model, rng):
+    while True:
+        mutant = copy.deepcopy(model)
+        slots = [pair for pair in _slots(mutant) if pair[0][pair[1]] is not None]
+        for position in rng.choice(len(slots), rng.integers(1, 3), replace=False):
+            fields, key = slots[position]
+            fields[key] = _changed(fields[key], rng)
+        try:
+            return pack(mutant)
+        except (TypeError, AttributeError, OverflowError):  # The format cannot hold it.
+            continue
+
+
+def with_bytes_changed(model, rng):
+    data = np.frombuffer(pack(model), "uint8").copy()
+    places = rng.integers(data.size, size=rng.integers(1, 4))
+    data[places] = rng.choice([0, 1, 2, 4, 8, 16, 127, 128, 255], places.size)
+    return data.tobytes()
+
+
+def run_or_refuse(data):
+    """Return whether it ran. A valid model may ask for any amount of memory."""
+    try:
+        model = load(data)
+        network = model.network
+        tensors = [*network.inputs, *network.producers, *network.state.values()]
+        if all(t.info.spec.nbytes < MOST_BYTES_RUN for t in tensors if t.shaped):
+            model.execute(*(np.ones(x.shape, x.dtype) for x in model.inputs))
+    except OpsapiError as error:
+        assert str(error).isprintable() and len(str(error)) < 1000
+        return False
+    return True
+
+
+@pytest.mark.parametrize("mutate", [with_fields_changed, with_bytes_changed])
+@pytest.mark.parametrize("name", MODELS)
+def test_mutants(name, mutate):
+    outcomes = set()
+    for trial in range(OUTPUTS // 100):
+        rng = np.random.default_rng(trial)
+        try:
+            outcomes.add(run_or_refuse(mutate(MODELS[name](rng), rng)))
+        except Exception as error:
+            error.add_note(f"trial {trial}")
+            raise
+    assert outcomes == {False, True}
+
+
+def test_every_truncation_is_noticed():
+    model = test_operators.with_signatures()
+    model.operatorCodes[0].customCode = "the first thing written ends the file"
+    for data in pack(model), pack(dense(constant(test_storage.CODES, "float32"))):
+        for size in range(8, len(data.rstrip(b"\0"))):
+            with pytest.raises(ModelError, match="truncated"):
+                load(data[:size])
+
+
+def _read_early(graph):
+    graph.operators.reverse()
+
+
+def _written_twice(graph):
+    graph.operators[3].outputs = graph.inputs
+
+
+def _no_such_tensor(graph):
+    graph.outputs[0] = 99
+
+
+def _no_such_buffer(graph):
+    graph.tensors[2].buffer = 99
+
+
+def _short_buffer(graph):
+    graph.tensors[graph.inputs.pop()].shape, graph.tensors[3].buffer = [4], 1
+
+
+def _negative_size(graph):
+    graph.tensors[2].shape = [-3]
+
+
+def _negative_scale(graph):
+    graph.tensors[2].type = schema.TensorType.INT8
+    graph.tensors[2].quantization = schema.QuantizationParametersT(scale=[-1.0])
+
+
+@pytest.mark.parametrize(
+    "damage, message",
+    [
+        (_read_early, "is read before any operator has written it"),
+        (_written_twice, "already has a value"),
+        (_no_such_tensor, "subgraph 0 refers to tensor 99, but there are 7"),
+        (_no_such_buffer, "tensor 2 refers to buffer 99"),
+        (_short_buffer, "4 values of FLOAT32 need 16 bytes, but its buffer has 12"),
+        (_negative_size, "tensor 2 .* is invalid: .*shape"),
+        (_negative_scale, "tensor 2 .* scale must be positive"),
+    ],
+)
+def test_the_message_names_the_cause(damage, message):
+    model = test_control.two_sums()
+    damage(model.subgraphs[0])
+    with pytest.raises(ModelError, match=message):
+        load(model)
