@@ -44,15 +44,20 @@ def replacing(path: PathLike, /) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def read_text(path: PathLike, /) -> str:
-    """Read UTF-8, or UTF-16 with its byte order mark. Lines end in a line feed."""
+def read_text(path: PathLike, /, *, noisy: bool = False) -> str:
+    """Read UTF-8, or UTF-16 with its byte order mark. Lines end in a line feed.
+
+    In a ``noisy`` file, such as a serial port's log, other bytes become U+FFFD.
+    """
     data = Path(path).read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(
+            "utf-16" if wide else "utf-8-sig", "replace" if noisy else "strict"
+        )
     except UnicodeDecodeError:
         text = None
-    if text is None or "\0" in text:
+    if text is None or ("\0" in text and not noisy):
         raise ArgumentError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -92,7 +92,8 @@ class Convolution2d(_Forward):
         product = self._product(
             "convolution", ops.conv2d, x, weights, plan.order[0], plan.shape
         )
-        return replace(product, samples=product.samples._replace(pixels=_pixels(plan)))
+        samples = product.samples._replace(pixels=_pixels(plan))
+        return replace(product, samples=samples, plan=plan)
 
 
 def _pixels(plan: Convolution) -> Samples | None:
@@ -119,9 +120,10 @@ class DepthwiseConvolution2d(_Forward):
     def product(self, x: Shape, weights: Shape) -> Product:
         groups = depthwise_groups(x, weights, self.layout)
         plan = self._plan(x, weights, "OHWI", "IHWO", groups)
-        return self._product(
+        product = self._product(
             "depthwise_convolution", ops.depthwise_conv2d, x, weights, 3, plan.shape
         )
+        return replace(product, plan=plan)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,9 +142,10 @@ class Convolution3d(_Forward):
     def product(self, x: Shape, weights: Shape) -> Product:
         order = layout_3d(self.layout, self.weight_layout)
         plan = self._plan(x, weights, "ODHWI", order, self.groups)
-        return self._product(
+        product = self._product(
             "convolution_3d", ops.conv3d, x, weights, plan.order[0], plan.shape
         )
+        return replace(product, plan=plan)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -106,6 +106,7 @@ class _Pooling:
                 )
 
     def sliding(self, x: TensorInfo) -> Sliding:
+        """Return the windows over this input."""
         return Sliding.over(
             x.shape,
             size=per_axis("size", self.size, self._spatial_axes),

@@ -12,6 +12,7 @@ import numpy as np
 from opsapi import quant
 from opsapi.arrays import FLOAT32, INT32, Shape, is_float, is_integer
 from opsapi.errors import ArgumentError
+from opsapi.ops.convolution import Convolution
 from opsapi.ops.products import check_bias
 from opsapi.quant import (
     Arithmetic,
@@ -66,6 +67,8 @@ class Product:
     activation: str = "none"
     delegable: bool = True
     """Whether XNNPACK takes this geometry."""
+    plan: Convolution | None = None
+    """The geometry of a convolution that is not transposed."""
 
     def infer(
         self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None
