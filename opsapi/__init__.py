@@ -23,6 +23,7 @@ from opsapi.workloads.profiling import profile
 
 if TYPE_CHECKING:
     from opsapi.analysis.comparison import compare
+    from opsapi.analysis.diagnosis import diagnose
     from opsapi.analysis.evaluation import evaluate
     from opsapi.data import Preprocessing
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Preprocessing": "opsapi.data",
     "compare": "opsapi.analysis.comparison",
+    "diagnose": "opsapi.analysis.diagnosis",
     "evaluate": "opsapi.analysis.evaluation",
 }
 
@@ -52,6 +54,7 @@ __all__ = [
     "available_backends",
     "backends",
     "compare",
+    "diagnose",
     "evaluate",
     "jit",
     "load",

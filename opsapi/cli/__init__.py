@@ -15,6 +15,7 @@ SUBCOMMANDS = [
     "inspect",
     "bench",
     "compare",
+    "diagnose",
     "eval",
     "backends",
 ]
