@@ -212,7 +212,8 @@ class Network:
         name: str,
     ) -> None:
         """Add a layer whose tensors exist, as a pass that copies layers does."""
-        self.layers.append(Layer(descriptor, inputs, outputs, name, len(self.layers)))
+        serial = self.layers[-1].serial + 1 if self.layers else 0
+        self.layers.append(Layer(descriptor, inputs, outputs, name, serial))
         self.producers.update(dict.fromkeys(outputs, self.layers[-1]))
 
     @property

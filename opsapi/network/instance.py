@@ -23,6 +23,7 @@ from opsapi.backends import Backend, Runner
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError
 from opsapi.network.builder import Network
+from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
 from opsapi.network.shapes import stacked
@@ -48,7 +49,7 @@ class Instance:
         network.forget_values()
         inputs = [*network.inputs, *(variable.start for variable in variables.values())]
         outputs = [*network.outputs, *(network.state[name] for name in variables)]
-        self.plan = Plan(between(inputs, outputs, arithmetic), identity)
+        self.plan = Plan(channels_last(between(inputs, outputs, arithmetic)), identity)
         results = self.plan.network.outputs[: len(network.outputs)]
         self.outputs = tuple(y.info if y.shaped else None for y in results)
         self._selection: Selection | None = None

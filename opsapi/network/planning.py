@@ -13,6 +13,7 @@ from opsapi.network.builder import Network
 from opsapi.network.evaluation import bound
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.identity import identity_of
+from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
 from opsapi.network.steps import Step, StepRunner, Steps, on_backend, on_host
 from opsapi.network.stretches import Stretch
@@ -129,7 +130,7 @@ class Plan:
         def prepare(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Function:
             place = layer.serial, len(inner)
             identity = identity_of(self.identity, place)
-            plan = Plan(between(inputs, outputs, arithmetic), identity)
+            plan = Plan(channels_last(between(inputs, outputs, arithmetic)), identity)
             runner = plan.prepare(preferences).runner
             inner.extend(steps := plan.steps[runner])
             if not isinstance(runner, StepRunner):
