@@ -251,7 +251,7 @@ def test_a_name_stays_text():
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(opsapi, "load", lambda path: model())
+    monkeypatch.setattr(opsapi, "load", lambda path, **options: model())
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", X)
     np.savez("good.npz", **{str(k): y for k, y in VALUES.items()})
