@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from opsapi.analysis.diagnosis import diagnose
     from opsapi.analysis.evaluation import evaluate
     from opsapi.data import Preprocessing
+    from opsapi.network.quantizer import quantize
 
 # These are imported on first use, to keep ``import opsapi`` quick.
 _HOMES = {
@@ -33,6 +34,7 @@ _HOMES = {
     "compare": "opsapi.analysis.comparison",
     "diagnose": "opsapi.analysis.diagnosis",
     "evaluate": "opsapi.analysis.evaluation",
+    "quantize": "opsapi.network.quantizer",
 }
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "ops",
     "profile",
     "quant",
+    "quantize",
     "supports",
     "use_backend",
     "workloads",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from opsapi.arrays import Shape
 from opsapi.backends import Choice
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.files import PathLike, printable
@@ -116,8 +116,10 @@ def _check_onnx(data: bytes, signature: str | None) -> None:
         raise ArgumentError("an .onnx model has no signatures")
 
 
-def _save(model: Model, path: PathLike) -> None:
-    importlib.import_module("opsapi.formats.tflite.writing").save_model(model, path)
+def _save(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> None:
+    from opsapi.formats.tflite.writing import save_model
+
+    save_model(model, path, shapes)
 
 
 Model.writer = staticmethod(_save)

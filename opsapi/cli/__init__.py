@@ -14,6 +14,7 @@ SUBCOMMANDS = [
     "run",
     "inspect",
     "bench",
+    "quantize",
     "compare",
     "diagnose",
     "eval",

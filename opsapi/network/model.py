@@ -69,7 +69,7 @@ class Model(Executable):
         The trips after which a loop of a `Source` counts as endless.
     """
 
-    writer: ClassVar[Callable[[Model, PathLike], None]]
+    writer: ClassVar[Callable[[Model, PathLike, Sequence[Shape] | None], None]]
     """What `save` calls. This package knows no format, so the top level sets it."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Model(Executable):
         self._backends = chosen_backends(backend)
         if threads is not None:
             threads = checks.integer("threads", threads, least=1)
-        self._options: dict[str, Any] = {
+        self.options: dict[str, Any] = {
             "backend": self._backends or None,
             "arithmetic": self.arithmetic,
             "threads": threads,
@@ -168,19 +168,23 @@ class Model(Executable):
             if not isinstance(source, Source) or source.file is None:
                 raise ArgumentError(f"{self.name} has no signatures")
             source = source.file.open(signature)
-        if unknown := changes.keys() - {*self._options, "outputs"}:
+        if unknown := changes.keys() - {*self.options, "outputs"}:
             raise ArgumentTypeError(f"a model has no option {min(unknown)!r}")
-        return Model(source, **self._options | changes)
+        return Model(source, **self.options | changes)
 
-    def save(self, path: PathLike, /) -> None:
-        """Write a ``.tflite`` file, or name the layers that the format cannot hold."""
-        Model.writer(self, path)
+    def save(self, path: PathLike, /, *, shapes: Sequence[Shape] | None = None) -> None:
+        """Write a ``.tflite`` file, or name the layers that the format cannot hold.
+
+        LiteRT's reference kernels run it with this model's results. ``shapes``, one
+        for each input, fix open dimensions. A failure leaves an older file as it was.
+        """
+        Model.writer(self, path, shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is constructed anew, since compiled code belongs to its process."""
         if isinstance(self.source, Source) and self.source.file:
-            return _restored, (self.source.file, self.signature, self._options)
-        return partial(Model, **self._options), (self.source,)
+            return _restored, (self.source.file, self.signature, self.options)
+        return partial(Model, **self.options), (self.source,)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -214,7 +218,7 @@ class Model(Executable):
             self._check_memory(memory)
         state = self._state(instance, None, memory) or instance.initial
         arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
-        return record(instance.network, arrays, self._options)
+        return record(instance.network, arrays, self.options)
 
     def working_memory(
         self,

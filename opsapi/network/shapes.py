@@ -19,12 +19,12 @@ class Call(NamedTuple):
 
 def matched(ports: Sequence[Port], shapes: Sequence[Shape]) -> Call:
     """Take open dimensions from the shapes, and any other leading 1 for samples."""
-    if all(map(_fits, ports, shapes)):
+    if all(map(fits, ports, shapes)):
         return Call(tuple(shapes))
     if call := as_samples(ports, shapes):
         return call
     for position, (port, shape) in enumerate(zip(ports, shapes, strict=True)):
-        if not _fits(port, _one_sample(port, shape)):
+        if not fits(port, _one_sample(port, shape)):
             stack = ", or such samples stacked," if _stackable(port) else ""
             raise ArgumentError(
                 f"input {position} must have shape {spelled(port)}{stack} but got "
@@ -39,7 +39,7 @@ def matched(ports: Sequence[Port], shapes: Sequence[Shape]) -> Call:
 def as_samples(ports: Sequence[Port], shapes: Sequence[Shape]) -> Call | None:
     """Read the shapes as stacked samples, if they can be."""
     singles = tuple(map(_one_sample, ports, shapes))
-    if not all(map(_fits, ports, singles)):
+    if not all(map(fits, ports, singles)):
         return None
     pairs = zip(ports, shapes, strict=True)
     counts = {shape[0] for port, shape in pairs if _stackable(port) and shape}
@@ -65,7 +65,7 @@ def _one_sample(port: Port, shape: Shape) -> Shape:
     return (1, *shape[1:]) if shape and _stackable(port) else shape
 
 
-def _fits(port: Port, shape: Shape) -> bool:
+def fits(port: Port, shape: Shape) -> bool:
     if port.dims is None:
         return True
     pairs = zip(port.dims, shape, strict=False)

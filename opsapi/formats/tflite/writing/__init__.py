@@ -13,6 +13,7 @@ from opsapi.formats.tflite.writing import (
     spatial,
 )
 from opsapi.formats.tflite.writing.networks import serialize
+from opsapi.formats.tflite.writing.saving import save_model
 
 __all__ = [
     "algebra",
@@ -24,6 +25,7 @@ __all__ = [
     "movement",
     "normalization",
     "recurrent",
+    "save_model",
     "serialize",
     "spatial",
 ]

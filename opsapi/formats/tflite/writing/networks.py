@@ -1,119 +1,96 @@
-"""Writing a whole network, or naming every layer of it that cannot be written."""
+"""Writing a whole network: its layers in order, its state, and its inner networks."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import Any
 
 import numpy as np
 
-from opsapi import quant
-from opsapi.arrays import BOOL
-from opsapi.errors import ArgumentError, DescriptorError, ModelError
+from opsapi.arrays import BOOL, FLOAT32, Array
 from opsapi.formats.tflite.writing import control
 from opsapi.formats.tflite.writing.flatbuffer import Slot, Subgraph, packed
-from opsapi.formats.tflite.writing.recurrent import STATE
-from opsapi.formats.tflite.writing.writer import LITERT, Writer, require
-from opsapi.network import If, Layer, Network, Tensor, While
+from opsapi.formats.tflite.writing.recurrent import kept_state
+from opsapi.formats.tflite.writing.refusals import Refusals
+from opsapi.formats.tflite.writing.rounding import require_same_rounding
+from opsapi.formats.tflite.writing.writer import Writer, require
+from opsapi.network import Deferred, If, Layer, Network, Tensor, While
 from opsapi.network.evaluation import bound, evaluate, needed
-from opsapi.quant import Arithmetic
-from opsapi.workloads.choosing import chosen_rules
+from opsapi.quant import Arithmetic, Infos, TensorInfo, code_of
 
 Held = dict[Tensor, Slot]
+Names = Sequence[str | None]
+
+_UNKNOWN = TensorInfo((), FLOAT32)
 
 
-def serialize(network: Network, arithmetic: Arithmetic) -> bytes:
-    """Return a file that LiteRT's reference kernels run as ``arithmetic`` does."""
+def serialize(
+    net: Network, arithmetic: Arithmetic, names: Names | None = None
+) -> bytes:
+    """Return a file that LiteRT's reference kernels run as ``arithmetic`` does.
+
+    ``names`` are those of the inputs and then the outputs.
+    """
     subgraphs: list[Subgraph] = []
-    export = _Export(arithmetic)
-    export.main(Writer(subgraphs), network)
-    if export.refused:
-        raise ModelError(export.complaint())
+    _Export(arithmetic).main(Writer(subgraphs), net)
+    _name(subgraphs[0], names or [x.name for x in (*net.inputs, *net.outputs)])
     return packed(subgraphs)
 
 
 class _Export:
     def __init__(self, arithmetic: Arithmetic) -> None:
-        self._arithmetic = arithmetic
-        self._constants: Held = {}
-        self._values: dict[Tensor, np.ndarray] = {}
-        self.refused: dict[str, dict[str, None]] = {}
-        """For each reason, the layers that it holds for."""
-
-    def complaint(self) -> str:
-        parts = (f"{', '.join(layers)}: {why}" for why, layers in self.refused.items())
-        return f"a .tflite file cannot hold these layers. {'; '.join(parts)}"
+        self._arithmetic, self._refusals = arithmetic, Refusals()
+        self._values: dict[Tensor, Array] = {}
 
     def main(self, w: Writer, net: Network) -> None:
         held = {x: w.input(x.info) for x in net.inputs}
         inside = set(self._kept_by_operators(net))
         outside = {k: v for k, v in net.variables.items() if k not in inside}
-        first = {k: self._constant(v.initial) for k, v in outside.items()}
-        control.declare_variables(w, first)
+        control.declare_variables(
+            w, {k: self._constant(v.initial) for k, v in outside.items()}
+        )
         for name, variable in net.variables.items():
-            info = variable.start.info
-            held[variable.start] = (
-                control.read(w, name, info)
-                if name in outside
-                else Slot(info, variable=True)
-            )
-        ends = [net.state[name] for name in net.variables]
-        results = self._computed(w, held, [*net.outputs, *ends])
-        if self.refused:
-            return
-        for name, value in zip(net.variables, results[len(net.outputs) :], strict=True):
+            start = variable.start
             if name in outside:
-                control.assign(w, name, value)
-        w.finish(list(map(w.distinct, results[: len(net.outputs)])))
-        _name(w.graph, net)
+                held[start] = control.read(w, name, start.info)
+            else:
+                held[start] = Slot(start.info, variable=True)
+        self._computed(w, held, [*net.outputs, *net.state.values()])
+        self._refusals.check()
+        for name in outside:
+            control.assign(w, name, held[net.state[name]])
+        w.finish([w.distinct(held[y]) for y in net.outputs])
 
     def _kept_by_operators(self, net: Network) -> Iterator[str]:
         """Find the variables that start from zero, and that one layer alone updates."""
         ends = [*net.outputs, *net.state.values()]
         layers, _ = needed(ends, lambda x: x.decided)
         uses = Counter([*ends, *(x for layer in layers for x in layer.operands)])
+        own = {pair for layer in layers for pair in kept_state(layer)}
         for name, variable in net.variables.items():
-            start, layer = variable.start, net.producers.get(net.state[name])
-            if layer is None or uses[start] != 1:
-                continue
-            pairs = (
-                p
-                for kind, s in STATE.items()
-                if isinstance(layer.descriptor, kind)
-                for p in s.items()
-            )
-            own = [(layer.inputs[i], layer.outputs[o]) for i, o in pairs]
-            zero = quant.code_of(0, start.info)
-            at_rest = np.all(self._constant(variable.initial).data == zero)
-            if at_rest and (start, net.state[name]) in own:
+            start, first = variable.start, self._constant(variable.initial).data
+            alone = uses[start] == 1 and (start, net.state[name]) in own
+            if alone and np.all(first == code_of(0, start.info)):
                 yield name
 
     def _constant(self, x: Tensor) -> Slot:
-        if x not in self._constants:
-            (data,) = evaluate(
-                [x], self._values, lambda it: bound(it, self._arithmetic)
-            )
-            array, info = (data, x.info) if x.shaped else data
-            self._constants[x] = Slot(info, np.asarray(array), x.name)
-        return self._constants[x]
+        function_of = partial(bound, arithmetic=self._arithmetic)
+        (data,) = evaluate([x], self._values, function_of)
+        array, info = (data, x.info) if x.shaped else data
+        return Slot(info, np.asarray(array), x.name)
 
     def _computed(self, w: Writer, held: Held, outputs: Sequence[Tensor]) -> list[Slot]:
         """Write the layers between the tensors that are held and these."""
         layers, leaves = needed(outputs, lambda x: x.decided or x in held)
         held |= {x: self._constant(x) for x in leaves if x not in held}
-        for layer in layers:
-            try:
+        for layer in sorted(layers, key=lambda layer: layer.serial):
+            results = [Slot(y.info if y.shaped else _UNKNOWN) for y in layer.outputs]
+            with self._refusals.noting(layer):
                 inputs = [held[x] if x else None for x in layer.inputs]
                 results = self._layer(w, layer, inputs)
-            except (ArgumentError, DescriptorError) as reason:
-                label = f"{layer.name!r} ({_kind(layer)})"
-                self.refused.setdefault(str(reason), {})[label] = None
-                results = [
-                    Slot(y.info if y.shaped else _UNKNOWN) for y in layer.outputs
-                ]
             for tensor, slot in zip(layer.outputs, results, strict=True):
                 held[tensor], slot.name = slot, slot.name or tensor.name
         return [held[y] for y in outputs]
@@ -121,27 +98,16 @@ class _Export:
     def _layer(self, w: Writer, layer: Layer, inputs: list[Slot | None]) -> list[Slot]:
         descriptor, given = layer.descriptor, [x for x in inputs if x]
         shaped = all(t.shaped for t in (*layer.operands, *layer.outputs))
-        require(shaped and not hasattr(descriptor, "convert"), "shapes depend on data")
+        require(
+            shaped and not isinstance(descriptor, Deferred), "shapes depend on data"
+        )
         outputs = [replace(y.info, name=None) for y in layer.outputs]
         if isinstance(descriptor, If):
             return self._branch(w, descriptor, outputs, *given)
         if isinstance(descriptor, While):
             return self._loop(w, descriptor, given)
-        self._check_rounding(layer)
+        require_same_rounding(layer, self._arithmetic)
         return w.export(descriptor, outputs, inputs)
-
-    def _check_rounding(self, layer: Layer) -> None:
-        """Refuse a layer whose integers would change: a file names no arithmetic."""
-        own = self._arithmetic.in_layer(layer.name)
-        if own.rules != LITERT.rules:
-            inputs: list[Any] = [x and x.info for x in layer.inputs]
-            bound_to = layer.descriptor, inputs, [y.info for y in layer.outputs]
-            ours, theirs = (chosen_rules(*bound_to, rules) for rules in (own, LITERT))
-            require(
-                ours == theirs,
-                f"the arithmetic {own.name!r} rounds otherwise than LiteRT's reference "
-                "kernels; to take their integers, use arithmetic='litert'",
-            )
 
     def _inner(
         self, w: Writer, net: Network, captures: Sequence[Tensor], slots: Sequence[Slot]
@@ -150,7 +116,7 @@ class _Export:
         return self._computed(w, held, net.outputs)
 
     def _branch(
-        self, w: Writer, layer: If, outputs: quant.Infos, test: Slot, *operands: Slot
+        self, w: Writer, layer: If, outputs: Infos, test: Slot, *operands: Slot
     ) -> list[Slot]:
         numbers = []
         for net in (layer.then, layer.otherwise):
@@ -180,24 +146,15 @@ class _Export:
         return loop.close(results[:carried], results[carried:], holds if test else None)
 
 
-_UNKNOWN = quant.TensorInfo((), "float32")
-
-
-def _kind(layer: Layer) -> str:
-    deferred = hasattr(layer.descriptor, "convert")
-    return layer.descriptor.kind if deferred else type(layer.descriptor).__name__
-
-
-def _name(graph: Subgraph, net: Network) -> None:
-    """Give the inputs and outputs the model's names, and make all names differ."""
+def _name(graph: Subgraph, names: Names) -> None:
+    """Give the inputs and outputs these names, and make all names differ."""
+    defaults = [f"input_{k}" for k in range(len(graph.inputs))]
+    defaults += [f"output_{k}" for k in range(len(graph.outputs))]
+    ends = zip([*graph.inputs, *graph.outputs], names, defaults, strict=True)
+    wanted = {slot: name or default for slot, name, default in ends}
+    wanted |= {x: x.name for x in graph.slots() if x.name and x not in wanted}
     taken: set[str] = set()
-    wanted: dict[Slot, str | None] = {}
-    for side in ("input", "output"):
-        pairs = zip(getattr(graph, f"{side}s"), getattr(net, f"{side}s"), strict=True)
-        wanted |= {slot: x.name or f"{side}_{k}" for k, (slot, x) in enumerate(pairs)}
-    wanted |= {slot: slot.name for slot in graph.slots() if slot not in wanted}
     for slot, name in wanted.items():
-        if name:
-            others = (f"{name}_{k}" if k else name for k in count())
-            slot.name = next(other for other in others if other not in taken)
-            taken.add(slot.name)
+        others = (f"{name}_{k}" if k else name for k in count())
+        slot.name = next(other for other in others if other not in taken)
+        taken.add(slot.name)

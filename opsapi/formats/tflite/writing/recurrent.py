@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from opsapi.formats.tflite.writing.writer import (
     require,
     require_plain_codes,
 )
+from opsapi.network import Layer, Tensor
 from opsapi.ops.sequences import USUAL_ACTIVATIONS
 from opsapi.quant import Infos, TensorInfo
 from opsapi.workloads import (
@@ -40,12 +42,14 @@ from opsapi.workloads import (
     UnidirectionalSequenceLstm,
 )
 
-STATE: dict[type, dict[int, int]] = {
-    Lstm: {1: 0, 2: 1},
-    UnidirectionalSequenceLstm: {1: 1, 2: 2},
-    Svdf: {1: 1},
-}
-"""For the layers whose operator keeps state: each such input, and its output."""
+
+def kept_state(layer: Layer) -> Iterable[tuple[Tensor | None, Tensor]]:
+    """Pair each input that the layer's operator keeps as state with its next value."""
+    if isinstance(layer.descriptor, Lstm | UnidirectionalSequenceLstm):
+        return zip(layer.inputs[1:3], layer.outputs[-2:], strict=True)
+    if isinstance(layer.descriptor, Svdf):
+        return [(layer.inputs[1], layer.outputs[1])]
+    return []
 
 
 def _variable(w: Writer, state: Slot) -> Slot:

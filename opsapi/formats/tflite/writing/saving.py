@@ -1,0 +1,75 @@
+"""Saving a model: as the file that it was read from, or else written anew."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from opsapi.arrays import Shape, checks
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
+from opsapi.files import PathLike, printable, replacing
+from opsapi.formats.tflite import schema
+from opsapi.formats.tflite.writing.networks import serialize
+from opsapi.formats.tflite.writing.rounding import check_rounding
+from opsapi.network import Model, Network, Source
+from opsapi.network.shapes import spelled
+
+
+class _Unwritable(ModelError, OSError):
+    """The file cannot be written."""
+
+
+def save_model(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> None:
+    """Do what `Model.save` says."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"save needs a path but got {type(path).__name__}")
+    if os.fspath(path).lower().endswith(".onnx"):
+        raise ArgumentError(
+            f"{printable(path)}: models are saved as .tflite, not .onnx"
+        )
+    try:
+        data = _contents(model, shapes)
+    except ModelError as error:
+        raise ModelError(f"{model.name}: {error}") from None
+    try:
+        with replacing(path) as file:
+            file.write(data)
+    except OSError as error:
+        raise _Unwritable(f"{printable(path)}: {error.strerror}") from None
+
+
+def _contents(model: Model, shapes: Sequence[Shape] | None) -> bytes:
+    if shapes is None and (data := _as_read(model)):
+        check_rounding(model)
+        return data
+    names = [info.name for info in (*model.inputs, *model.outputs)]
+    return serialize(_network(model, shapes), model.arithmetic, names)
+
+
+def _as_read(model: Model) -> bytes | None:
+    """Return a model's own ``.tflite``, unless it is another of its signatures.
+
+    Only that has its metadata, and the arithmetic that open dimensions need.
+    """
+    file = model.source.file if isinstance(model.source, Source) else None
+    if file is None or file.data[4:8] != schema.IDENTIFIER:
+        return None
+    alone = len(model.signatures) < 2 or file.open(None).signature == model.signature
+    return file.data if alone else None
+
+
+def _network(model: Model, shapes: Sequence[Shape] | None) -> Network:
+    if shapes is None:
+        for port in model.input_ports:
+            if port.dims is None or None in port.dims[1:] or port.dims == (None,):
+                raise ArgumentError(
+                    f"{model.name}: the input {port.info.name!r} has the open shape "
+                    f"{spelled(port)}; pass shapes=, with a shape for each input"
+                )
+        return model.network
+    listed = checks.sequence("shapes", shapes, "shapes, one for each input")
+    wanted = [checks.integers("each of shapes", shape, least=0) for shape in listed]
+    network = model.network_for(*wanted)
+    if (found := [x.shape for x in network.inputs]) != wanted:
+        raise ArgumentError(f"{model.name} has the fixed shapes {found}, not {wanted}")
+    return network
