@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 from helpers import assert_same_bits
 
+import opsapi
 from benchmarks.tflite_model import model_inputs, serialize
 from differential import runtimes
 from differential.runtimes import Aborted, Refused
@@ -18,6 +19,7 @@ __all__ = ["Aborted", "Refused", "compare", "ours", "theirs"]
 
 OUTPUTS = int(os.environ.get("OPSAPI_TEST_OUTPUTS", 5000))
 LEAST_TRIALS = 6
+FILE_TRIALS = max(1, OUTPUTS // 5000)
 
 
 def theirs(runtime, layer):
@@ -52,4 +54,15 @@ def compare(runtime, draw):
                 except AssertionError as error:
                     error.add_note(f"trial {trial} on {backend}: {layer}")
                     raise
+        if trial < FILE_TRIALS:
+            _compare_file(runtime, layer, expected)
         compared, trial = compared + sum(y.size for y in expected), trial + 1
+
+
+def _compare_file(runtime, layer, expected):
+    """Load the very file that the runtime ran, which tests its importers."""
+    operators = layer.operators
+    model = opsapi.load(serialize(operators), arithmetic=runtime, backend="numpy")
+    results = model.execute(*(np.asarray(t.array) for t in model_inputs(operators)))
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_same_bits(actual, wanted)
