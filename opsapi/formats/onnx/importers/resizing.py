@@ -37,9 +37,10 @@ _COORDINATES = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_TIE = 1e-6  # A float32 position this near to a tie is one, as in ONNX Runtime.
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at.astype(FLOAT64) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(FLOAT64) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
