@@ -174,6 +174,9 @@ def _expanded(
     function = schemas.function_of(schema, node, opset, inputs)
     body, inner = schemas.body_of(function, node), scope.inner(function.opset_import)
     del body.output[len(_trimmed(node.output)) :]
+    for output, wanted in zip(body.output, node.output, strict=False):
+        if not wanted:  # The body need not define it, and any tensor will do.
+            output.name = body.input[0].name
     return Parser([], Tensors([]), {}).whole(body, inner)
 
 

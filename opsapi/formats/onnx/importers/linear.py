@@ -108,7 +108,11 @@ def _moments(node: Node, x: Tensor) -> list[Tensor]:
 
 @importer("Softmax")
 def _softmax(node: Node) -> Results:
-    return softmax(node, node.inputs[0], node.attribute("axis"), node.opset)
+    x, axis = node.inputs[0], node.attribute("axis")
+    # ONNX's function rounds each step to float16, which holds a sum of this many terms.
+    if x.dtype == "float16" and node.opset >= 13 and x.shape[axis] <= 65504:
+        return node.expand()
+    return softmax(node, x, axis, node.opset)
 
 
 def softmax(node: Node, x: Tensor, axis: int, opset: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from opsapi.arrays import working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.network import Tensor
@@ -48,12 +47,11 @@ def _attention(node: Node) -> Results:
 
 
 def _needs_definition(node: Node, mask: Tensor | None, keys: int) -> bool:
-    """Tell whether it asks for more than `Attention`, or for its own roundings."""
+    """Tell whether it asks for more than `Attention` does."""
     windows = {node.attribute(f"{side}_window_size", -1) for side in ("left", "right")}
-    rounds = any(working_type(x.dtype) != x.dtype for x in node.inputs[:3])
     odd = mask is not None and (mask.shape[-1:] != (keys,) or mask.dtype.kind in "iu")
     precision = node.attribute("softmax_precision")
-    return node.wants(3) or windows != {-1} or rounds or odd or precision is not None
+    return node.wants(3) or windows != {-1} or odd or precision is not None
 
 
 @importer("RotaryEmbedding", since=23)
