@@ -16,7 +16,7 @@ from opsapi.errors import (
     OpsapiError,
     TraceError,
 )
-from opsapi.network import Model, Network
+from opsapi.network import Model, Network, load_recording
 from opsapi.quant import Arithmetic, Constant, TensorInfo
 from opsapi.workloads import Workload, supports
 from opsapi.workloads.profiling import profile
@@ -60,6 +60,7 @@ __all__ = [
     "evaluate",
     "jit",
     "load",
+    "load_recording",
     "ops",
     "profile",
     "quant",

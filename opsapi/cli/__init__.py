@@ -15,6 +15,7 @@ SUBCOMMANDS = [
     "inspect",
     "bench",
     "quantize",
+    "record",
     "compare",
     "diagnose",
     "eval",

@@ -6,7 +6,7 @@ In place of ``bind``, each has ``controlling(layer, arithmetic, prepare)``, wher
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -145,6 +145,17 @@ class Deferred:
             )
 
         return run
+
+
+def used_within(layer: Layer) -> Iterator[Tensor]:
+    """Yield each tensor that the networks of a branch or a loop read or give."""
+    for role in ("then", "otherwise", "condition", "body"):
+        if isinstance(layer.descriptor, If | While) and (
+            net := getattr(layer.descriptor, role, None)
+        ):
+            yield from net.outputs
+            for inner in net.layers:
+                yield from (*inner.operands, *used_within(inner))
 
 
 def _constant(net: Network, tensor: Tensor, held: Any) -> Tensor:

@@ -30,7 +30,8 @@ from opsapi.network.graph import Tensor
 from opsapi.network.instance import Instance
 from opsapi.network.instances import Instances, NeedsData
 from opsapi.network.planning import flattened
-from opsapi.network.recording import Recording, record
+from opsapi.network.recording import Recording
+from opsapi.network.recording.live import record
 from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
 from opsapi.network.steps import Step
@@ -218,7 +219,7 @@ class Model(Executable):
             self._check_memory(memory)
         state = self._state(instance, None, memory) or instance.initial
         arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
-        return record(instance.network, arrays, self.options)
+        return record(instance.network, arrays, self.options, Model)
 
     def working_memory(
         self,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -29,7 +29,7 @@ from opsapi.arrays import (
 )
 from opsapi.arrays.rounding import TIES
 from opsapi.errors import ArgumentTypeError
-from opsapi.quant import rescaling
+from opsapi.quant import rescaling, tap
 from opsapi.quant.coding import Coding
 from opsapi.quant.rescaling import Multiplier
 from opsapi.quant.tensors import Infos
@@ -124,10 +124,11 @@ class ViaFloat(Rescale):
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         # float32 would round a result of 32 bits.
         real = FLOAT64 if target.holds_large_integers else FLOAT32
-        unit = Resident(reduce(np.multiply, (np.asarray(s, real) for s in scales)))
+        product = reduce(np.multiply, (np.asarray(s, real) for s in scales))
+        unit, seen = Resident(product), tap.point(product / target.scale / divisor)
 
         def encode(steps: Array) -> Array:
-            x = astype(steps, real) * unit.beside(steps)
+            x = astype(seen(steps), real) * unit.beside(steps)
             if divisor != 1:
                 x = divide(x, filled((), float(divisor), like=x))
             return target.encode(x, self.ties)
@@ -163,11 +164,9 @@ class FloatMultiplier(_ByRatio):
         checks.choice("ties", self.ties, TIES)
 
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
-        ratio, real = (
-            Resident(self.ratio(scales, target, divisor)),
-            as_dtype(self.precision),
-        )
-        return lambda x: target.rounded(astype(x, real) * ratio.beside(x), self.ties)
+        ratio, real = self.ratio(scales, target, divisor), as_dtype(self.precision)
+        by, seen = Resident(ratio), tap.point(ratio)
+        return lambda x: target.rounded(astype(seen(x), real) * by.beside(x), self.ties)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +179,9 @@ class FixedPoint(_ByRatio):
 
     def scaler(self, real: Any) -> Map:
         """Return the function that multiplies integers by these host numbers."""
-        return partial(self.multiply, by=Multiplier.of(real))
+        by = Multiplier.of(real)
+        seen = tap.point(real, by.value, by.shift)
+        return lambda x: self.multiply(seen(x), by)
 
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         scale = self.scaler(self.ratio(scales, target, divisor))

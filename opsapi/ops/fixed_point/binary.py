@@ -23,7 +23,7 @@ from opsapi.arrays import (
 )
 from opsapi.ops import reproducible
 from opsapi.ops.fixed_point import gemmlowp
-from opsapi.quant import Function, Infos, Operator, TensorInfo, rounding_shift
+from opsapi.quant import Function, Infos, Operator, TensorInfo, rounding_shift, tap
 from opsapi.quant.profiles.activation import exponent_near
 from opsapi.quant.rules import Map
 
@@ -87,11 +87,12 @@ def weighted_sum(operator: Operator, inputs: Infos, outputs: Infos) -> Function:
     ratios = [float(source.scale / target.scale) for source in sources]
     shift = 21 - math.frexp(max(ratios))[1]
     weights = [round(ratio * 2**shift) for ratio in ratios]
+    seen = tap.point(2.0**-shift)
 
     def run(*arrays: Array) -> tuple[Array]:
         terms = zip(sources, arrays, weights, strict=True)
         total = operator(*(source.centered(x) * weight for source, x, weight in terms))
-        return (target.shifted((total + 2 ** (shift - 1)) >> shift),)
+        return (target.shifted((seen(total) + 2 ** (shift - 1)) >> shift),)
 
     return run
 

@@ -15,7 +15,7 @@ from opsapi.arrays import (
     to_integer,
 )
 from opsapi.ops.pooling import Windows
-from opsapi.quant import Function, Infos, ViaFloat, check_scale
+from opsapi.quant import Function, Infos, ViaFloat, check_scale, tap
 from opsapi.quant.adapters.sums import accumulator
 
 
@@ -27,16 +27,16 @@ def scaled_mean(
     check_scale(x, output)
     source, target = x.coding(), output.coding()
     scale, term = Resident(source.scale), 256 ** (x.dtype.itemsize * (1 + squared))
-    wide = accumulator(windows.cells * term)
+    wide, seen = accumulator(windows.cells * term), tap.point()
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
         if squared:
             steps = astype(source.steps(codes), accumulator(term))
-            sums = astype(windows.sum(steps * steps, wide), FLOAT32)
+            sums = astype(seen(windows.sum(steps * steps, wide)), FLOAT32)
             real = sqrt(windows.divided(sums)) * scale.beside(codes)
         else:
-            sums = astype(windows.sum(source.steps(codes), wide), FLOAT32)
+            sums = astype(seen(windows.sum(source.steps(codes), wide)), FLOAT32)
             real = windows.divided(sums * scale.beside(codes))
         return (target.encode(real, rule.ties),)
 
@@ -51,13 +51,13 @@ def average_of_codes(inputs: Infos, *, windows: Windows) -> Function:
     wide, real = accumulator(largest), FLOAT32 if largest <= 2**23 else FLOAT64
     outside = windows.divisors - windows.inside
     padding = Resident((outside * x.coding().zero_point).astype(wide))
-    none = Resident(np.int32(0))
+    none, seen = Resident(np.int32(0)), tap.point()
 
     def run(codes: Array) -> tuple[Array]:
         sums = windows.sum(codes, wide)
         if np.any(outside):
             sums = sums + padding.beside(codes)
-        mean = windows.divided(astype(sums, real))
+        mean = windows.divided(astype(seen(sums), real))
         return (to_integer(mean, none.beside(codes), dtype=x.dtype, ties="away"),)
 
     return run

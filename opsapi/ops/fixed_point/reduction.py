@@ -33,6 +33,7 @@ from opsapi.quant import (
     Multiplier,
     Operator,
     check_scale,
+    tap,
     wide_rounding,
 )
 from opsapi.quant.adapters.sums import accumulator
@@ -68,11 +69,11 @@ def folded_sum(
     else:
         before, after = -zero * ratio * count, target.zero_point
     slope, offset, last = map(Resident, (ratio, before, np.asarray(after, INT32)))
-    wide = accumulator(terms * 256**x.dtype.itemsize)
+    wide, seen = accumulator(terms * 256**x.dtype.itemsize), tap.point(ratio)
 
     @quietly
     def run(codes: Array) -> tuple[Array]:
-        sums = astype(add(codes, dtype=wide), FLOAT32)
+        sums = astype(seen(add(codes, dtype=wide)), FLOAT32)
         y = sums * slope.beside(codes) + offset.beside(codes)
         return (to_integer(y, last.beside(codes), dtype=output.dtype, ties=ties),)
 

@@ -30,6 +30,7 @@ from opsapi.quant import (
     TensorInfo,
     double_rounding,
     rounding_shift,
+    tap,
 )
 
 # Exponents have 5 integer bits, and sums of exponentials 12.
@@ -116,6 +117,7 @@ def _exponentials(x: TensorInfo, beta: float) -> tuple[Array, Array]:
     """Tabulate each gap's exponent, cut off at -16, and its exponential."""
     real = beta * float(x.coding().scale) * 2**_EXPONENT_POINT
     by, gap = Multiplier.of(min(real, limits(INT32)[1])), every_gap(x)
+    tap.point(real, by.value, by.shift)
     exponents, least = double_rounding(-gap, by), -16 << _EXPONENT_POINT
     counts = gap <= 31 * 2.0 ** (_EXPONENT_POINT - by.shift)
     weights = gemmlowp.exp_of_negative(exponents, integer_bits=5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opsapi.arrays import FLOAT64, Array, Resident, clamp, is_float, is_integer, quietly
 from opsapi.errors import ArgumentError
+from opsapi.quant import tap
 from opsapi.quant.profiles.elementwise import WeightedSum
 from opsapi.quant.rules import FloatMultiplier, Rule, ViaFloat
 from opsapi.quant.tensors import TensorInfo
@@ -53,9 +54,10 @@ def clamped(
     if bounds is None:
         return function
     real = FLOAT64 if output.dtype.itemsize == 8 else np.float32
-    low, high = (
-        Resident(_limit(np.asarray(end, real), output, rule)) for end in bounds
-    )
+    least, most = (_limit(np.asarray(end, real), output, rule) for end in bounds)
+    low, high = Resident(least), Resident(most)
+    if listener := tap.listener():
+        listener.bounds = least, most
 
     def run(*arrays: Array) -> tuple[Array]:
         (y,) = function(*arrays)

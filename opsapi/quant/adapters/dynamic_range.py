@@ -23,6 +23,7 @@ from opsapi.arrays import (
     nearest,
     quietly,
 )
+from opsapi.quant import tap
 from opsapi.quant.adapters.common import Function, Operator
 from opsapi.quant.adapters.sums import accumulator, aligned_scale, along_axis
 from opsapi.quant.profiles.linear import DynamicRange
@@ -67,12 +68,14 @@ def dynamic_range(
     wide, codings = accumulator(terms * 255 * 128), [info.coding() for info in biases]
     per_axis = None if weights.axis is None else axis
     weight_scale = Resident(aligned_scale(weights, output, per_axis))
+    seen = tap.point()
 
     @quietly
     def run(values: Array, codes: Array, *bias: Array) -> tuple[Array]:
         xp = namespace(values)
         steps, scale = _quantized(xp.reshape(values, samples.view), quantize)
-        sums = astype(operator(xp.reshape(steps, x.shape), codes, dtype=wide), FLOAT32)
+        exact = seen(operator(xp.reshape(steps, x.shape), codes, dtype=wide))
+        sums = astype(exact, FLOAT32)
         scale, other = xp.reshape(scale, samples.scales), weight_scale.beside(sums)
         if rule.scaling == "input first":
             # Two float32 multiply exactly in float64, as in a fused multiply-add.

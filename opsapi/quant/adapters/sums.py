@@ -25,6 +25,7 @@ from opsapi.arrays import (
     namespace,
 )
 from opsapi.errors import ArgumentError
+from opsapi.quant import tap
 from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
 from opsapi.quant.profiles.linear import counts_in
 from opsapi.quant.rules import Map, Rescale, Rule, ViaFloat
@@ -124,7 +125,8 @@ def _exact_bias(
     # A bias that would overflow int32 mostly saturates the output anyway, and may then
     # be clamped, which keeps the slower int64 out of the rescaling.
     wide, room = INT32, limits(INT32)[1] - largest
-    if is_float(output.dtype) or np.any(
+    exact = is_float(output.dtype) or tap.listener()  # A recording shows the true sum.
+    if exact or np.any(
         (room - largest) * unit
         <= 2.0 * _largest_step(output) * np.float64(target.scale)
     ):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import FLOAT32, INT32, INT64, Array, Resident, astype, clamp, limits
+from opsapi.quant import tap
 from opsapi.quant.coding import Coding
 from opsapi.quant.profiles.choosing import DelegatedBytes
 from opsapi.quant.profiles.family import family
@@ -29,9 +30,10 @@ class ShortMultiplier(Rescale):
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         ratio = np.clip(self.ratio(scales, target, divisor), -(2**22), 2**22)
         factor = Resident(np.rint(256 * ratio).astype(INT64))
+        seen = tap.point(np.rint(256 * ratio) / 256)
 
         def encode(steps: Array) -> Array:
-            product = astype(steps, INT64) * factor.beside(steps)
+            product = astype(seen(steps), INT64) * factor.beside(steps)
             return target.shifted(
                 astype(clamp((product + 128) >> 8, *limits(INT32)), INT32)
             )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opsapi.quant import tap
 from opsapi.quant.coding import Coding
 from opsapi.quant.profiles.choosing import Kernel
 from opsapi.quant.profiles.family import family
@@ -36,7 +37,8 @@ class DividedMultiplier(DoubleRounding):
         value, shift = multiplier_and_shift(self.ratio(scales, target))
         room = np.minimum(min(divisor.bit_length() - 1, 32), 31 + shift)
         by = Multiplier((value << room) // divisor, shift - room)
-        return lambda x: target.shifted(self.multiply(x, by))
+        seen = tap.point(self.ratio(scales, target, divisor), by.value, by.shift)
+        return lambda x: target.shifted(self.multiply(seen(x), by))
 
 
 @dataclass(frozen=True, kw_only=True)
