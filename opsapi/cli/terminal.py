@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from opsapi.files import printable
-from opsapi.network import Model
+from opsapi.network import Model, Recording
 from opsapi.quant import TensorInfo
 
 
@@ -42,12 +42,12 @@ def complain(message: object) -> None:
     click.echo(f"opsapi: error: {printable(words.strip())}", err=True)
 
 
-def ran_with(model: Model) -> dict[str, str]:
+def ran_with(model: Model | Recording) -> dict[str, str]:
     """The fields that every report about a model has."""
     return {"backend": str(model.backend), "arithmetic": str(model.arithmetic)}
 
 
-def heading(path: object, model: Model) -> str:
+def heading(path: object, model: Model | Recording) -> str:
     """The line that every text about a model starts with."""
     return "{}: backend {backend}, arithmetic {arithmetic}".format(
         path, **ran_with(model)

@@ -22,7 +22,7 @@ from opsapi.quant import Arithmetic
 
 _IMPORTED = time.time()
 _LIBRARIES = ("numpy", "ml_dtypes", "array_api_compat")
-_MARGIN = 5
+_MARGIN = 2
 """Seconds by which a source file must be older than this import, to be what runs."""
 
 
@@ -66,10 +66,11 @@ def _own_source() -> str | None:
         files = sorted(root.rglob("*.py"))
         for file in files:
             digest.update(hashlib.sha256(file.read_bytes()).digest())
-        changed = max((file.stat().st_mtime for file in files), default=_IMPORTED)
+        changes = [file.stat().st_mtime for file in files]
     except OSError:
         return None
-    return digest.hexdigest() if changed < _IMPORTED - _MARGIN else None
+    edited = any(_IMPORTED - _MARGIN < change <= time.time() for change in changes)
+    return digest.hexdigest() if files and not edited else None
 
 
 def _described(part: Any) -> Any:

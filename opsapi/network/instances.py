@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,12 +18,15 @@ from opsapi.network.builder import NeedsInputs, Network
 from opsapi.network.graph import as_tensors
 from opsapi.network.identity import identity_of, source_identity
 from opsapi.network.instance import Instance
-from opsapi.network.samples import keeps_apart
+from opsapi.network.samples import bakes_in_one, keeps_apart
 from opsapi.network.shapes import Call, as_samples, matched
 from opsapi.network.source import Port, Source
 from opsapi.quant import Arithmetic
 
 MOST_KEPT = 32
+_MOST_READINGS = 1024
+
+UNBUILDABLE = ModelError, DescriptorError
 
 
 class NeedsData(ArgumentError):
@@ -46,45 +50,39 @@ class Instances:
         )
         self._settings: tuple[int, ...] = ()
         """The positions of the inputs whose values decide shapes."""
-        self._kept: dict[Any, Instance] = {}
-        self._apart: dict[tuple[Shape, ...], bool] = {}
+        self._kept: OrderedDict[Any, Instance] = OrderedDict()
+        self._readings: OrderedDict[tuple[Shape, ...], Call] = OrderedDict()
+        """Whether shapes whose first dimension is open were found to be samples."""
 
     def for_call(
-        self,
-        ports: Sequence[Port],
-        shapes: Sequence[Shape],
-        arrays: Arrays | None,
-        split: bool,
+        self, ports: Sequence[Port], shapes: Sequence[Shape], arrays: Arrays | None
     ) -> tuple[Instance, int | None]:
         """Return the instance for a call, and how many samples it stacks, if any."""
         call = matched(ports, shapes)
-        try:
-            if split and call.count is None:
-                call = self._stacked_if_alike(ports, call, arrays)
-            return self.get(call.shapes, arrays), call.count
-        except (ModelError, DescriptorError):
-            # A file may leave its batch open, and yet bake a 1 into a layer.
-            if call.count is None and (samples := as_samples(ports, shapes)):
-                with suppress(ModelError, DescriptorError):
-                    return self.get(samples.shapes, arrays), samples.count
-            raise
+        samples = as_samples(ports, shapes) if call.count is None else None
+        if samples is not None:
+            known = self._readings.get(call.shapes)
+            call = known or self._reading(call, samples, arrays)
+            _keep(self._readings, tuple(shapes), call, _MOST_READINGS)
+        return self.get(call.shapes, arrays), call.count
 
-    def _stacked_if_alike(
-        self, ports: Sequence[Port], call: Call, arrays: Arrays | None
-    ) -> Call:
-        """Read an open leading dimension as samples, where that gives the same."""
-        samples = as_samples(ports, call.shapes)
-        if samples is None or not samples.count:
-            return call
-        if call.shapes not in self._apart:
-            many, apart = self.get(call.shapes, arrays).plan.network, False
-            with suppress(ModelError, DescriptorError, NeedsData):
-                one = self.get(samples.shapes).plan.network
-                apart = keeps_apart(one, many, samples.count)
-            if apart:
-                self._kept.pop((call.shapes, ()), None)
-            self._apart[call.shapes] = apart
-        return samples if self._apart[call.shapes] else call
+    def _reading(self, whole: Call, samples: Call, arrays: Arrays | None) -> Call:
+        """Tell whether an open first dimension counts samples, or is a length."""
+        try:
+            one = self.get(samples.shapes, arrays)
+        except (*UNBUILDABLE, ArgumentError):
+            return whole
+        try:
+            many = self.get(whole.shapes, arrays)
+        except UNBUILDABLE:  # A file may leave its batch open, and yet bake a 1 in.
+            return samples
+        if samples.count and not (
+            keeps_apart(one.plan.network, many.plan.network, samples.count)
+            or bakes_in_one(one.network, many.network)
+        ):
+            return whole
+        self._kept.pop((whole.shapes, ()), None)
+        return samples
 
     def get(self, shapes: tuple[Shape, ...], arrays: Arrays | None = None) -> Instance:
         """Return the instance for these shapes, and if they matter, these values."""
@@ -99,13 +97,11 @@ class Instances:
                 raise ArgumentError("an input that decides shapes cannot be stacked")
             key = shapes, tuple((i, x.tobytes()) for i, x in values.items())
             try:
-                instance = self._kept.pop(key, None) or self._built(key, values)
+                instance = self._kept.get(key) or self._built(key, values)
             except NeedsInputs as needs:
                 self._settings = tuple(sorted({*self._settings, *needs.args}))
                 continue
-            self._kept[key] = instance
-            for old in list(self._kept)[:-MOST_KEPT]:
-                self._kept.pop(old, None)
+            _keep(self._kept, key, instance, MOST_KEPT)
             return instance
 
     def _built(self, key: Any, values: dict[int, Any]) -> Instance:
@@ -134,3 +130,12 @@ class Instances:
             net.output(net.label(y, name=port.info.name))
         net.specializes = False
         return net
+
+
+def _keep(cache: OrderedDict[Any, Any], key: Any, value: Any, most: int) -> None:
+    """Store an entry as the latest, and drop the one that was used longest ago."""
+    cache[key] = value
+    with suppress(KeyError):  # Another thread may have dropped it.
+        cache.move_to_end(key)
+        while len(cache) > most:
+            cache.popitem(last=False)

@@ -22,13 +22,13 @@ from opsapi.arrays import (
 )
 from opsapi.backends import Choice, chosen_backends
 from opsapi.backends.base import Arrays, filled
-from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.files import PathLike
 from opsapi.network.builder import MAX_TRIPS, Network
 from opsapi.network.explaining import explained
 from opsapi.network.graph import Tensor
 from opsapi.network.instance import Instance
-from opsapi.network.instances import Instances, NeedsData
+from opsapi.network.instances import UNBUILDABLE, Instances, NeedsData
 from opsapi.network.planning import flattened
 from opsapi.network.recording import Recording
 from opsapi.network.recording.live import record
@@ -40,8 +40,6 @@ from opsapi.workloads.execution import Executable, WorkingMemory
 from opsapi.workloads.selection import Prepared
 
 __all__ = ["Model"]
-
-_UNBUILDABLE = ModelError, DescriptorError
 
 
 class Model(Executable):
@@ -109,17 +107,18 @@ class Model(Executable):
         fixed = all(port.dims == port.info.shape for port in self.input_ports)
         try:
             instance = self._instance()
+            instance.check()
         except NeedsData:
             return
-        except _UNBUILDABLE as error:
+        except UNBUILDABLE as error:
             if fixed:
-                raise ModelError(f"{self.name}: {error}") from None
+                kind = ModelError if isinstance(self.source, Source) else type(error)
+                raise kind(f"{self.name}: {error}") from None
             return
         self.outputs = tuple(
             declared if y is None else replace(y, name=declared.name)
             for y, declared in zip(instance.outputs, self.outputs, strict=True)
         )
-        instance.check()
         dims = [port.dims for port in self.input_ports]
         if self._backends and all(d is not None and None not in d[1:] for d in dims):
             self._use(instance, instance.prepared(None))
@@ -212,9 +211,11 @@ class Model(Executable):
         """
         inputs = self._in_order(inputs, named)
         self._check("input", inputs, self.inputs, shapes=False)
-        instance, count = self._resolved(inputs, split=False)
+        instance, count = self._resolved(inputs)
         if count is not None:
-            raise ArgumentError(f"{self.name} records one sample but got {count}")
+            raise ArgumentError(
+                f"{self.name} records one sample at a time but got {count}; pass x[:1]"
+            )
         if memory is not None:
             self._check_memory(memory)
         state = self._state(instance, None, memory) or instance.initial
@@ -292,9 +293,7 @@ class Model(Executable):
             return self._instances.get(tuple(info.shape for info in self.inputs))
         return self._resolved(inputs)[0]
 
-    def _resolved(
-        self, inputs: Sequence[Array | Shape], *, split: bool = True
-    ) -> tuple[Instance, int | None]:
+    def _resolved(self, inputs: Sequence[Array | Shape]) -> tuple[Instance, int | None]:
         """Find the instance for some arrays or shapes, and the number of samples."""
         given = tuple(inputs) if all(map(is_array, inputs)) else None
         shapes = [tuple(getattr(x, "shape", x)) for x in inputs]
@@ -303,8 +302,8 @@ class Model(Executable):
                 raise ArgumentError(
                     f"takes {len(self.inputs)} input(s), not {len(shapes)}"
                 )
-            return self._instances.for_call(self.input_ports, shapes, given, split)
-        except (ArgumentError, *_UNBUILDABLE) as error:
+            return self._instances.for_call(self.input_ports, shapes, given)
+        except (ArgumentError, *UNBUILDABLE) as error:
             raise type(error)(f"{self.name}: {error}") from None
 
     def _state(

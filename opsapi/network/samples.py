@@ -57,6 +57,25 @@ def keeps_apart(one: Network, many: Network, count: int) -> bool:
     )
 
 
+def bakes_in_one(one: Network, many: Network) -> bool:
+    """Tell whether ``many`` takes images, and reshapes them as if there were just one.
+
+    Detectors do, with ``(1, -1, 4)``. Reshaping to ``(1, N, ...)`` makes a sequence.
+    """
+
+    def merges(layer: Layer, twin: Layer) -> bool:
+        if not type(layer.descriptor) is type(twin.descriptor) is w.Reshape:
+            return False
+        (x,), (y,), (single,) = twin.operands, twin.outputs, layer.outputs
+        grown = [n for n, m in zip(single.shape, y.shape, strict=False) if n != m]
+        batched = x.shape[:1] != layer.operands[0].shape[:1]
+        return batched and y.shape[:1] == (1,) and grown != [1]
+
+    inputs = zip(one.inputs, many.inputs, strict=True)
+    images = all(len(x.shape) >= 4 for x, y in inputs if x.shape != y.shape)
+    return images and any(map(merges, one.layers, many.layers))
+
+
 def _alike(layer: Layer, twin: Layer, twins: dict[Tensor, Tensor]) -> bool:
     """Tell whether two layers are one operation, on twins and on equal constants."""
     reshapes = type(layer.descriptor) is type(twin.descriptor) is w.Reshape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from opsapi.network.graph import Convert
@@ -38,7 +38,9 @@ class File(NamedTuple):
     """Whether no code of the user's has a part in reading it."""
 
     def open(self, signature: str | None) -> Source:
-        return replace(self.read(self.data, signature=signature), file=self)
+        source = self.read(self.data, signature=signature)
+        object.__setattr__(source, "file", self)
+        return source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,5 +57,5 @@ class Source:
     signatures: tuple[str, ...] = ()
     external: tuple[Any, ...] = ()
     """The bytes that were read from other files, which tell models apart as well."""
-    file: File | None = None
-    """Where it came from. `opsapi.load` fills this in."""
+    file: File | None = field(default=None, init=False)
+    """Where it came from. A changed copy is no longer that file's, and loses this."""

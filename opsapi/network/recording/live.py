@@ -14,8 +14,7 @@ from opsapi.backends import get_backend
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.files import PathLike, table
 from opsapi.network.builder import Network
-from opsapi.network.control import used_within
-from opsapi.network.evaluation import bound, evaluate, measures
+from opsapi.network.evaluation import bound, evaluate
 from opsapi.network.graph import Node, Tensor, Value
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
@@ -23,6 +22,7 @@ from opsapi.network.recording.archive import Archive
 from opsapi.network.recording.archiving import archived
 from opsapi.network.recording.layers import RecordedLayer, inside
 from opsapi.network.recording.reading import look_up, read_only, shown
+from opsapi.network.recording.resuming import check_in_use, following, views
 from opsapi.network.steps import Steps
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads.selection import Selection
@@ -113,8 +113,9 @@ class Recording:
             self.find(key): self._checked(key, array)
             for key, array in replacements.items()
         }
-        given |= _views(self.network, given)
-        stale = _following(self.network, set(given), self._replaced)
+        check_in_use(self.network, given)
+        given |= views(self.network, given)
+        stale = following(self.network, set(given), self._replaced)
         values = {x: held for x, held in self._values.items() if x not in stale} | given
         function_of = partial(bound, arithmetic=self.arithmetic)
         evaluate(_computed(self.network), values, function_of)
@@ -179,40 +180,6 @@ class Recording:
 
 def _computed(net: Network) -> list[Tensor]:
     return [y for layer in net.layers for y in layer.outputs if not y.decided]
-
-
-def _views(net: Network, given: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
-    """Find the constants that are replaced ones, under another quantization."""
-    arrays = {id(x.stored): array for x, array in given.items() if x.stored is not None}
-    read = (x for layer in net.layers for x in layer.operands)
-    return {x: arrays[id(x.stored)] for x in read if id(x.stored) in arrays}
-
-
-def _following(
-    net: Network, changed: set[Tensor], kept: frozenset[Tensor]
-) -> set[Tensor]:
-    """Return the tensors whose values follow from those that changed."""
-    for node in net.nodes:
-        _check_not_built_in(node, changed)
-        for layer in node.layers:
-            if not (measures(layer) or changed.isdisjoint(layer.operands)):
-                changed.update(y for y in layer.outputs if y not in kept)
-    return changed
-
-
-def _check_not_built_in(node: Node, changed: set[Tensor]) -> None:
-    """Refuse a new value for a constant that became a parameter, or part of a loop."""
-    read = {x for layer in node.layers for x in layer.operands}.union(node.outputs)
-    storage = {id(x.stored) for x in read if x.stored is not None}
-    unread = [
-        x for x in node.inputs if x not in read and x and id(x.stored) not in storage
-    ]
-    for x in (*unread, *(x for layer in node.layers for x in used_within(layer))):
-        if x.decided and x in changed:
-            raise ArgumentError(
-                f"{x} cannot be replaced: layer {node.position} ({node.kind}) was "
-                "built for its value"
-            )
 
 
 def record(
