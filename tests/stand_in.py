@@ -163,8 +163,8 @@ class StandInRunner(Runner):
         results = [on_card(b"\xa5" * spec.nbytes) for spec in program.outputs]
         slots = [on_card(x.tobytes()) for x in inputs] + results
         slots += [on_card(b"\xa5" * program.scratch_bytes), on_card(program.constants)]
-        for position, step in program.calls():
-            symbol, threads, _, operands, _ = program.launches[position]
+        for (kernel, operands, _, threads), step in program.schedule.calls():
+            symbol = program.symbols[kernel]
             assert threads % BLOCK == 0
             pointers = [ctypes.c_void_p(slots[k].ctypes.data + n) for k, n in operands]
             launch = ctypes.CFUNCTYPE(None)(self._library.address(f"launch.{symbol}"))

@@ -16,8 +16,9 @@ def saturated(n):
 
 
 def double(x, m, e):
-    high, bits = saturated((x * m * 2 ** max(e, 0) + 2**30) >> 31), max(-e, 0)
-    return (2 * abs(high) + 2**bits) // 2 ** (bits + 1) * (1 if high > 0 else -1)
+    high, bits = (x * m * 2 ** max(e, 0) + 2**30) >> 31, max(-e, 0)
+    size = (2 * abs(high) + 2**bits) // 2 ** (bits + 1)
+    return saturated(size if high > 0 else -size)
 
 
 def single(x, m, e):

@@ -14,6 +14,7 @@ from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
 from opsapi.errors import BackendError
 
 if TYPE_CHECKING:
+    from opsapi.compiler.cpu.runtime import LoadedProgram
     from opsapi.compiler.program import Loaded
 
 
@@ -30,6 +31,14 @@ class CompiledRunner(Runner):
 
     def explain(self) -> str:
         return self.program.listing
+
+
+class CpuRunner(CompiledRunner):
+    def __init__(self, loaded: LoadedProgram, place: Place) -> None:
+        super().__init__(loaded, place)
+        self.scratch_bytes = loaded.scratch_bytes
+        self.kernel_times = loaded.kernel_times
+        self.stacked = loaded.stacked  # type: ignore[method-assign]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +65,9 @@ class CpuBackend(Backend):
     ) -> Runner:
         from opsapi.compiler import compile_function, cpu
 
-        program = compile_function(function, specs, constants, cpu.target(self.target))
-        return CompiledRunner(cpu.load(program, self.threads), self.place)
+        target = cpu.target(self.target, self.threads)
+        program = compile_function(function, specs, constants, target)
+        return CpuRunner(cpu.load(program, target.threads), self.place)
 
 
 @dataclass(frozen=True, kw_only=True)

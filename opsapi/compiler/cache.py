@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from opsapi.arrays import Spec, as_dtype
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph
-from opsapi.compiler.program import Launch, Program, Target
+from opsapi.compiler.program import Call, Launch, Program, Schedule, Target
 
 _MOST_BYTES = 1 << 30
 _SUFFIX = ".opsapi"
@@ -104,8 +105,9 @@ def _trim(folder: Path) -> None:
 def save(name: str, program: Program) -> None:
     sides = (program.inputs, program.outputs)
     specs = [[(spec.shape, spec.dtype.name) for spec in side] for side in sides]
-    header = [*specs, program.launches, program.scratch_bytes, program.listing]
-    line = json.dumps([*header, len(program.code)]).encode()
+    texts = program.symbols, program.titles, program.listing
+    header = [*specs, program.schedule, program.serial, *texts, len(program.code)]
+    line = json.dumps(header).encode()
     write(name, b"".join([line, b"\n", program.code, program.constants]))
 
 
@@ -114,11 +116,20 @@ def load(name: str) -> Program | None:
     if contents is None:
         return None
     line, _, body = contents.partition(b"\n")
-    *sides, launches, scratch_bytes, listing, code_bytes = json.loads(line)
+    *sides, shared, alone, symbols, titles, listing, code_bytes = json.loads(line)
     inputs, outputs = (
         tuple(Spec(tuple(shape), as_dtype(dtype)) for shape, dtype in side)
         for side in sides
     )
-    launches = tuple(Launch(*launch) for launch in launches)
+    schedules = _schedule(*shared), _schedule(*alone)
     code, constants = body[:code_bytes], body[code_bytes:]
-    return Program(inputs, outputs, launches, scratch_bytes, listing, code, constants)
+    return Program(
+        inputs, outputs, symbols, titles, *schedules, listing, code, constants
+    )
+
+
+def _schedule(launches: list[Any], scratch_bytes: int) -> Schedule:
+    def launch(bands: list[Any], cost: int | None, loop: Any) -> Launch:
+        return Launch([[Call(*call) for call in band] for band in bands], cost, loop)
+
+    return Schedule([launch(*each) for each in launches], scratch_bytes)

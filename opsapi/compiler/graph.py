@@ -8,6 +8,7 @@ constant                 its values
 position                 an `Index` of the node's own axes
 view       source        an `Index` into each axis of the source
 pad        source, fill  the same, and ``fill`` is read where one is out of range
+store      source, fill  a `Storage`
 concat     parts         the axis
 gather     source, picks the axis of the source along which ``picks`` index
 lookup     table, picks  (the table is a constant vector)
@@ -30,14 +31,35 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import BOOL, INT64, DType, Shape, Spec, checks, limits, quietly
+from opsapi.arrays import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    DType,
+    Shape,
+    Spec,
+    checks,
+    limits,
+    quietly,
+)
 from opsapi.arrays.rounding import TIES, Ties, to_integer
+from opsapi.arrays.scaling import Scaling, scaled
 from opsapi.compiler.index import Index, Var, flatten, unflatten, variables
 from opsapi.errors import TraceError
+
+
+def _scale(x: Any, *line: Any) -> Any:
+    *parts, zero, low, high = line
+    return np.clip(scaled(x, by=Scaling(*parts)).astype(INT64) + zero, low, high)
+
+
+def _floor_muladd(x: Any, coarse: Any, fine: Any, offset: Any) -> Any:
+    return np.floor(x.astype(FLOAT64) * (coarse.astype(FLOAT64) + fine) + offset)
+
 
 POINTWISE: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -45,6 +67,9 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "mul": np.multiply,
     "div": np.divide,
     "muladd": lambda a, b, c: a * b + c,  # The one operation that may be fused.
+    "floor_muladd": _floor_muladd,  # See `simplify.scaling`.
+    "high": lambda a, b, c: (a.astype(INT64) * b + c) >> 32,  # Of int32, int32, int64.
+    "scale": _scale,  # See `simplify.scaling.Line`.
     "quot": lambda a, b: (a - np.fmod(a, b)) // b,  # Toward zero; b is not 0 or -1.
     "rem": np.fmod,
     "neg": np.negative,
@@ -244,6 +269,24 @@ def pad(source: Node, shape: Shape, indices: Sequence[Index], fill: Node) -> Nod
             padded, shape, [i + n for i, n in zip(indices, before, strict=True)]
         )
     return Node("pad", shape, source.dtype, (source, fill), tuple(indices))
+
+
+class Storage(NamedTuple):
+    """The cells before and after each axis, and what is added to every value."""
+
+    widths: tuple[tuple[int, int], ...]
+    shift: int
+
+    @property
+    def padded(self) -> bool:
+        return any(map(any, self.widths))
+
+
+def store(source: Node, storage: Storage, fill: Node) -> Node:
+    """Keep values in memory, in the type of ``fill``, with a halo of that."""
+    sides = zip(source.shape, storage.widths, strict=True)
+    shape = tuple(n + sum(ends) for n, ends in sides)
+    return Node("store", shape, fill.dtype, (source, fill), storage)
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:

@@ -10,35 +10,39 @@ from typing import Any, NamedTuple, Protocol
 from opsapi.arrays import Array, Spec
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Buffer, Kernel
-from opsapi.compiler.simplify import Abilities
+from opsapi.compiler.schedule.strips import Machine
+from opsapi.compiler.simplify.abilities import Abilities
+
+SLIDE = -1
+"""In place of a kernel's number: move ``stop`` bytes from one operand to the other."""
 
 
-class Launch(NamedTuple):
-    """One call of a kernel.
+class Call(NamedTuple):
+    """A kernel, by its number, for a range of its tasks.
 
     Each operand is a slot and an offset in bytes. The slots are the inputs, the
     outputs, the scratch arena and the constants, in that order.
     """
 
-    symbol: str
-    tasks: int
-    cost: int
+    kernel: int
     operands: Sequence[Sequence[int]]
+    start: int
+    stop: int
+
+
+class Launch(NamedTuple):
+    """Bands of calls, which may run at once. All end before the next launch begins."""
+
+    bands: Sequence[Sequence[Call]]
+    cost: int | None
+    """If there is just one call, whose tasks threads may share: its cycles."""
     loop: tuple[str, int] | None
     """The name and the length of the loop that it is in, with its neighbours."""
 
 
-@dataclass(frozen=True)
-class Program:
-    """All that it takes to run a function. Holding no addresses, it can be saved."""
-
-    inputs: tuple[Spec, ...]
-    outputs: tuple[Spec, ...]
-    launches: tuple[Launch, ...]
+class Schedule(NamedTuple):
+    launches: Sequence[Launch]
     scratch_bytes: int
-    listing: str
-    code: bytes
-    constants: bytes
 
     def loops(self) -> Iterator[tuple[range, int]]:
         """Yield the positions of each run of launches, and how often it is made."""
@@ -47,10 +51,32 @@ class Program:
             positions = range(start, start := start + len(list(run)))
             yield positions, loop[1] if loop else 1
 
-    def calls(self) -> Iterator[tuple[int, int]]:
-        """Yield the position of each launch to make, and the step of its loop."""
+    def calls(self) -> Iterator[tuple[Call, int]]:
+        """Yield each call to make, in an order for one thread, with its loop's step."""
         for positions, count in self.loops():
-            yield from ((k, step) for step in range(count) for k in positions)
+            calls = [c for k in positions for b in self.launches[k].bands for c in b]
+            yield from ((call, step) for step in range(count) for call in calls)
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that it takes to run a function. Holding no addresses, it can be saved."""
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    symbols: Sequence[str]
+    titles: Sequence[str]
+    """Each kernel's function, and a few words on what it does."""
+    schedule: Schedule
+    serial: Schedule
+    """The schedule for one thread, as each sample of a batch gets."""
+    listing: str
+    code: bytes
+    constants: bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.schedule.scratch_bytes
 
 
 class Target(Abilities, Protocol):
@@ -59,6 +85,10 @@ class Target(Abilities, Protocol):
     @property
     def recompute(self) -> int:
         """The operations per element that cost as much as storing and loading it."""
+
+    @property
+    def machine(self) -> Machine | None:
+        """What to plan strips for, if kernels can run in strips."""
 
     def fuses(self, group: Group) -> bool:
         """Tell whether these stages run better as one kernel."""

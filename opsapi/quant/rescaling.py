@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import (
-    INT32,
     INT64,
     Array,
-    Resident,
     astype,
-    clamp,
     dtype_of,
     is_integer,
-    limits,
 )
+from opsapi.arrays.scaling import Scaling, saturated, scaled
 from opsapi.errors import ArgumentError, ArgumentTypeError
 
 __all__ = [
@@ -61,10 +58,9 @@ class Multiplier:
         # From 2**29 up, all but zero saturates a code of 16 bits anyway.
         left, right = np.clip(self.shift, 0, 30), np.maximum(-self.shift, 0)
         narrow = np.minimum((self.value + 2**15) >> 16, 2**15 - 1)
-        self._high = _Product(self.value, 31 - left)
-        self._right = Resident(right.astype(INT32))
-        self._single = _Product(self.value, 31 - left + right)
-        self._wide = _Product(narrow, np.maximum(15 - left + right, 0))
+        self._double = _twice_rounding(self.value, 31 - left, right)
+        self._single = _once_rounding(self.value, 31 - left + right)
+        self._wide = _once_rounding(narrow, np.maximum(15 - left + right, 0))
 
     @classmethod
     def of(cls, real: Any, /) -> Multiplier:
@@ -74,39 +70,29 @@ class Multiplier:
         return f"Multiplier({self.value}, {self.shift})"
 
 
-class _Product:
-    """``floor(x * factor / 2**bits + 1/2)``, saturated to int32."""
-
-    def __init__(self, factor: Any, bits: Any) -> None:
-        self._factor, self._bits = Resident(factor), Resident(bits)
-        self._half = Resident((1 << bits) >> 1)
-        self._shrinks = bool(np.all(np.abs(factor) < 1 << bits))
-        # An x of 48 bits is multiplied in two parts, of which the lower has these.
-        self._low_bits = int(min(np.min(bits, initial=16), 16))
-
-    def __call__(self, x: Array) -> Array:
-        if not is_integer(dtype_of(x)):
-            raise ArgumentTypeError(f"fixed point needs integers but got {dtype_of(x)}")
-        factor, bits, half = (
-            r.beside(x) for r in (self._factor, self._bits, self._half)
-        )
-        wide, cut = astype(x, INT64), self._low_bits
-        if limits(dtype_of(x))[1] < 2**31:
-            result = (wide * factor + half) >> bits
-            return astype(result, INT32) if self._shrinks else _saturated(result)
-        wide = clamp(wide, -(2 ** (31 + cut)), 2 ** (31 + cut))
-        low = ((wide & (2**cut - 1)) * factor + half) >> cut
-        return _saturated(((wide >> cut) * factor + low) >> (bits - cut))
+def _once_rounding(factor: Any, bits: Any) -> Scaling:
+    half = (1 << bits) >> 1
+    return Scaling(factor, bits, half, half)
 
 
-def _saturated(x: Array) -> Array:
-    return astype(clamp(x, *limits(INT32)), INT32)
+def _twice_rounding(factor: Any, first: Any, second: Any) -> Scaling:
+    """Round off ``first`` bits with ties up, and then ``second`` with ties away."""
+    up = ((1 << first) >> 1) + ((1 << second) >> 1 << first)
+    down = up - ((second > 0) << first)
+    offsets = np.where(factor < 0, down, up), np.where(factor > 0, down, up)
+    return Scaling(factor, first + second, *offsets)
+
+
+def _scaled(x: Array, by: Scaling) -> Array:
+    if not is_integer(dtype_of(x)):
+        raise ArgumentTypeError(f"fixed point needs integers but got {dtype_of(x)}")
+    return scaled(x, by=by)
 
 
 def high_multiply(a: Array, b: Array | int, /) -> Array:
     """Compute ``floor(a * b / 2**31 + 1/2)`` of int32 values, saturated."""
     product = astype(a, INT64) * (b if isinstance(b, int) else astype(b, INT64))
-    return _saturated((product + 2**30) >> 31)
+    return saturated((product + 2**30) >> 31)
 
 
 def rounding_shift(x: Array, bits: Array | int, /) -> Array:
@@ -121,15 +107,14 @@ def rounding_shift(x: Array, bits: Array | int, /) -> Array:
 
 def double_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale as gemmlowp does: a `high_multiply`, and then a `rounding_shift`."""
-    high = by._high(x)
-    return rounding_shift(high, by._right.beside(x)) if np.any(by.shift < 0) else high
+    return _scaled(x, by._double)
 
 
 def single_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale with one rounding, whose ties go up."""
-    return by._single(x)
+    return _scaled(x, by._single)
 
 
 def wide_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale as LiteRT does 64-bit sums: once, by a multiplier cut to 16 bits."""
-    return by._wide(x)
+    return _scaled(x, by._wide)

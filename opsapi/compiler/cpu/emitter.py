@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _Reader: TypeAlias = Callable[[Index, int], Value]
 class CpuEmitter(Emitter):
     def __init__(self, unit: VectorUnit, processor: str) -> None:
         super().__init__(Builder("i64"))
-        self._unit, self._processor = unit, processor or "generic"
+        self.unit, self._processor = unit, processor or "generic"
         self._streams: set[Buffer] = set()
         self._prefetched: set[tuple[Buffer, Index]] = set()
 
@@ -44,7 +44,7 @@ class CpuEmitter(Emitter):
         self._streams = _streams(kernel)
         begin, end = Value("%begin", "i64"), Value("%end", "i64")
         b.loop(begin, end, lambda task, _: self.task(kernel.task, task, kernel.body))
-        bits = 8 * self._unit.bytes
+        bits = 8 * self.unit.bytes
         return (
             f"define void @kernel({slots}, {places}, i64 %step, {begin}, {end}) "
             f'nounwind "tune-cpu"="{self._processor}" '
@@ -56,19 +56,23 @@ class CpuEmitter(Emitter):
         return "i16" if largest < 2**15 else "i32" if largest < 2**31 else "i64"
 
     def pointwise(self, e: Expr, args: Sequence[Value]) -> Value:
-        register = self._unit.bytes
+        register = self.unit.bytes
         if e.op == "saturate" and x86.can_pack(args[0].lanes, e.dtype, register):
             return x86.packed(self.b, args[0], e.dtype, register)
+        if e.op == "floor_muladd":
+            return x86.floor_muladd(self.b, *self.b.matched(*args))
+        if e.op == "high" and self.unit.x86 and args[0].lanes > 2:
+            return x86.high(self.b, self.b.matched(*args), register)
         return super().pointwise(e, args)
 
     def lookup(self, e: Expr, picks: Value) -> Value:
         table = e.detail
         of_bytes = table.size == table.nbytes == 256
-        if not (of_bytes and self._unit.bytes >= 32 and picks.lanes > 4):
+        if not (of_bytes and self.unit.bytes >= 32 and picks.lanes > 4):
             return super().lookup(e, picks)
         whole = self.read(table, self.address(table, Index()), 256)
         return x86.looked_up(
-            self.b, whole, self.b.resize(picks, "i8", signed=False), self._unit
+            self.b, whole, self.b.resize(picks, "i8", signed=False), self.unit
         )
 
     def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
@@ -143,16 +147,22 @@ class CpuEmitter(Emitter):
         return self._vector(access.offset, self._reader(access))
 
     def _vector(self, offset: Index, read: _Reader) -> Value:
-        """Read a few contiguous windows and shuffle them, or else each lane."""
         scalar, pattern = lane_pattern(offset)
+        return self.patterned(pattern, lambda start, n: read(scalar + start, n))
+
+    def patterned(self, pattern: Any, read: Callable[[int, int], Value]) -> Value:
+        """Read a few contiguous windows and shuffle them, or else each lane."""
+        offsets = pattern.tolist()
+        if offsets == list(range(offsets[0], offsets[0] + len(offsets))):
+            return read(offsets[0], len(offsets))
         if not (cover := windows(pattern)):
-            return self.b.assemble([read(scalar + k, 1) for k in pattern.tolist()])
+            return self.b.assemble([read(k, 1) for k in offsets])
         (width, starts), lanes = cover, np.arange(len(pattern))
         result = None
         for start in starts:
             inside = (start <= pattern) & (pattern < start + width)
             places = np.where(inside, pattern - start, -1).tolist()
-            part = self.b.shuffle(read(scalar + start, width), places)
+            part = self.b.shuffle(read(start, width), places)
             picks = np.where(inside, lanes, lanes + len(lanes)).tolist()
             result = part if result is None else self.b.shuffle(part, picks, result)
         assert result is not None
@@ -171,7 +181,7 @@ class CpuEmitter(Emitter):
         """Ask for a line of a stream well before it is needed."""
         size, ahead = buffer.dtype.itemsize, _WRITE_AHEAD if write else _READ_AHEAD
         line = Index(start.terms, (ahead + start.offset * size // 64 * 64) // size)
-        streaming = buffer in self._streams and 4 * width * size >= self._unit.bytes
+        streaming = buffer in self._streams and 4 * width * size >= self.unit.bytes
         if streaming and (buffer, line) not in self._prefetched:
             self._prefetched.add((buffer, line))
             self.b.prefetch(self.address(buffer, line), write=write)

@@ -7,8 +7,13 @@
 
 %Wanted = type { ptr, ptr, i64, ptr, i64, i64 }
 ;                class dtype rank shape bytes flags
-%Step = type { ptr, ptr, i64, i64, ptr, i64 }
-;              kernel places tasks threads, and at the end of a loop: its start, its length
+%Step = type { ptr, ptr, i64, i64, i64, ptr, i64 }
+;              kernel places tasks threads chunks-each, and at a loop's end: its start, its length
+%Call = type { ptr, ptr, i64, i64 }
+;              kernel places first-task end-of-tasks
+%Batch = type { i64, [7 x i64], { i64, ptr, ptr, ptr, i64, ptr, i64 }, [0 x { ptr, i64 }] }
+;               next-sample       end first-step end-of-steps scratch its-share constants arrays,
+;               and for each array its data and the bytes of a sample
 %Plan = type { i64, i64, ptr, ptr, ptr, ptr }
 ;              inputs outputs wanted constants first-step end-of-steps
 
@@ -78,20 +83,36 @@ run:
   %k.constants = add i64 %arrays, 1
   %constants.at = getelementptr ptr, ptr %slots, i64 %k.constants
   store ptr %constants, ptr %constants.at
+  %scratch.at = getelementptr ptr, ptr %slots, i64 %arrays
+  %loose = load i64, ptr %scratch.at
+  %beyond = add i64 %loose, 63
+  %aligned = and i64 %beyond, -64
+  store i64 %aligned, ptr %scratch.at
   %first = extractvalue %Plan %plan, 4
   %end = extractvalue %Plan %plan, 5
   %thread = call ptr @PyEval_SaveThread()
+  call void @run_steps(ptr %first, ptr %end, ptr %slots)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %true = call ptr @PyBool_FromLong(i64 1)
+  ret ptr %true
+refuse:
+  %false = call ptr @PyBool_FromLong(i64 0)
+  ret ptr %false
+}
+
+define internal void @run_steps(ptr %first, ptr %end, ptr %slots) nounwind {
+entry:
   br label %steps
 steps:
-  %step = phi ptr [%first, %run], [%step.next, %one]
-  %time = phi i64 [0, %run], [%time.next, %one]
+  %step = phi ptr [%first, %entry], [%step.next, %one]
+  %time = phi i64 [0, %entry], [%time.next, %one]
   %finished = icmp eq ptr %step, %end
   br i1 %finished, label %done, label %one
 one:
   call void @run_step(ptr %step, ptr %slots, i64 %time)
   %fields = load %Step, ptr %step
-  %start = extractvalue %Step %fields, 4
-  %length = extractvalue %Step %fields, 5
+  %start = extractvalue %Step %fields, 5
+  %length = extractvalue %Step %fields, 6
   %closes = icmp ne ptr %start, null
   %later = add i64 %time, 1
   %again = icmp slt i64 %later, %length
@@ -101,12 +122,93 @@ one:
   %time.next = select i1 %again, i64 %later, i64 %time.after
   br label %steps
 done:
-  call void @PyEval_RestoreThread(ptr %thread)
-  %true = call ptr @PyBool_FromLong(i64 1)
-  ret ptr %true
-refuse:
-  %false = call ptr @PyBool_FromLong(i64 0)
-  ret ptr %false
+  ret void
+}
+
+; A kernel whose tasks are bands. The table has where each band's calls start.
+define void @bands(ptr %slots, ptr %table, i64 %time, i64 %begin, i64 %end) nounwind {
+entry:
+  %first.at = getelementptr ptr, ptr %table, i64 %begin
+  %first = load ptr, ptr %first.at
+  %last.at = getelementptr ptr, ptr %table, i64 %end
+  %last = load ptr, ptr %last.at
+  br label %next
+next:
+  %at = phi ptr [%first, %entry], [%at.next, %one]
+  %finished = icmp eq ptr %at, %last
+  br i1 %finished, label %done, label %one
+one:
+  %call = load %Call, ptr %at
+  %kernel = extractvalue %Call %call, 0
+  %places = extractvalue %Call %call, 1
+  %start = extractvalue %Call %call, 2
+  %stop = extractvalue %Call %call, 3
+  call void %kernel(ptr %slots, ptr %places, i64 %time, i64 %start, i64 %stop)
+  %at.next = getelementptr %Call, ptr %at, i64 1
+  br label %next
+done:
+  ret void
+}
+
+; A kernel that moves so many bytes within one slot, from its second operand to its first.
+define void @slide(ptr %slots, ptr %places, i64 %time, i64 %zero, i64 %bytes) nounwind {
+  %words = load [4 x i64], ptr %places
+  %slot = extractvalue [4 x i64] %words, 0
+  %to.offset = extractvalue [4 x i64] %words, 1
+  %from.offset = extractvalue [4 x i64] %words, 3
+  %base.at = getelementptr ptr, ptr %slots, i64 %slot
+  %base = load ptr, ptr %base.at
+  %to = getelementptr i8, ptr %base, i64 %to.offset
+  %from = getelementptr i8, ptr %base, i64 %from.offset
+  call void @llvm.memmove.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 false)
+  ret void
+}
+
+; A kernel whose task takes samples of a batch until none is left, with its own scratch.
+define void @samples(ptr %unused, ptr %batch, i64 %time, i64 %task, i64 %stop) nounwind {
+entry:
+  %fields.at = getelementptr %Batch, ptr %batch, i64 0, i32 2
+  %fields = load { i64, ptr, ptr, ptr, i64, ptr, i64 }, ptr %fields.at
+  %count = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 0
+  %first = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 1
+  %end = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 2
+  %scratch = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 3
+  %share = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 4
+  %constants = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 5
+  %arrays = extractvalue { i64, ptr, ptr, ptr, i64, ptr, i64 } %fields, 6
+  %slot.count = add i64 %arrays, 2
+  %slots = alloca ptr, i64 %slot.count
+  %own.offset = mul i64 %task, %share
+  %own = getelementptr i8, ptr %scratch, i64 %own.offset
+  %own.at = getelementptr ptr, ptr %slots, i64 %arrays
+  store ptr %own, ptr %own.at
+  %constants.at = getelementptr ptr, ptr %own.at, i64 1
+  store ptr %constants, ptr %constants.at
+  br label %take
+take:
+  %sample = atomicrmw add ptr %batch, i64 1 monotonic
+  %any = icmp slt i64 %sample, %count
+  br i1 %any, label %next, label %done
+next:
+  %k = phi i64 [0, %take], [%k.next, %place]
+  %placed = icmp eq i64 %k, %arrays
+  br i1 %placed, label %run, label %place
+place:
+  %array.at = getelementptr %Batch, ptr %batch, i64 0, i32 3, i64 %k
+  %array = load { ptr, i64 }, ptr %array.at
+  %data = extractvalue { ptr, i64 } %array, 0
+  %bytes = extractvalue { ptr, i64 } %array, 1
+  %offset = mul i64 %sample, %bytes
+  %start = getelementptr i8, ptr %data, i64 %offset
+  %slot = getelementptr ptr, ptr %slots, i64 %k
+  store ptr %start, ptr %slot
+  %k.next = add i64 %k, 1
+  br label %next
+run:
+  call void @run_steps(ptr %first, ptr %end, ptr %slots)
+  br label %take
+done:
+  ret void
 }
 
 ; Put an array's data in slot k, if it is as wanted and clear of the first few slots.
@@ -174,10 +276,11 @@ no:
 }
 
 ; Run one kernel: alone if it is small or another caller has the pool, else shared.
-define internal void @run_step(ptr %step.at, ptr %slots, i64 %time) nounwind {
+define void @run_step(ptr %step.at, ptr %slots, i64 %time) nounwind {
 entry:
   %step = load %Step, ptr %step.at
   %threads = extractvalue %Step %step, 3
+  %each = extractvalue %Step %step, 4
   %large = icmp sgt i64 %threads, 1
   br i1 %large, label %ask, label %alone
 ask:
@@ -200,34 +303,51 @@ publish:
   br label %offer
 offer:
   %seat = phi i64 [0, %publish], [%seat.next, %offer]
-  call void @offer(i64 %seat)
+  call void @offer(i64 %seat, i64 %each)
   %seat.next = add i64 %seat, 1
   %more = icmp slt i64 %seat.next, %threads
   br i1 %more, label %offer, label %work
 work:
   call void @drain(i64 0)
-  %chunks = mul i64 %threads, $CHUNKS
+  %chunks = mul i64 %threads, %each
   br label %wait
 wait:
-  %done = load atomic i64, ptr %done.at acquire, align 8
-  %all = icmp eq i64 %done, %chunks
-  br i1 %all, label %leave, label %yield
-yield:
-  call i32 @sched_yield()
-  br label %wait
+  %before = sub i64 %chunks, 1
+  %all = call i1 @passes(ptr %done.at, i64 %before)
+  br i1 %all, label %leave, label %wait
 leave:
   store atomic i64 0, ptr @pool release, align 8
   ret void
 }
 
+; Watch a counter for a moment. If it does not pass the mark, let another thread run.
+define internal i1 @passes(ptr %counter, i64 %mark) nounwind {
+entry:
+  br label %look
+look:
+  %spins = phi i64 [0, %entry], [%spins.next, %spin]
+  %count = load atomic i64, ptr %counter acquire, align 8
+  %passed = icmp sgt i64 %count, %mark
+  br i1 %passed, label %yes, label %spin
+spin:
+  %spins.next = add i64 %spins, 1
+  %patient = icmp slt i64 %spins.next, $SPINS
+  br i1 %patient, label %look, label %no
+yes:
+  ret i1 true
+no:
+  call i32 @sched_yield()
+  ret i1 false
+}
+
 ; Fill a seat with chunks, and start or wake its thread. Seat 0 is the caller's.
-define internal void @offer(i64 %number) nounwind {
+define internal void @offer(i64 %number, i64 %chunks) nounwind {
 entry:
   %seat = getelementptr %Pool, ptr @pool, i64 0, i32 9, i64 %number
   %asleep.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
   %lock.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   %started.at = getelementptr %Pool, ptr @pool, i64 0, i32 1
-  store atomic i64 $CHUNKS, ptr %seat seq_cst, align 8
+  store atomic i64 %chunks, ptr %seat seq_cst, align 8
   %started = load i64, ptr %started.at
   %new = icmp sgt i64 %number, %started
   br i1 %new, label %start, label %nudge
@@ -279,9 +399,10 @@ measure:
   %step = load %Step, ptr %step.at
   %tasks = extractvalue %Step %step, 2
   %threads = extractvalue %Step %step, 3
-  %chunks = mul i64 %threads, $CHUNKS
-  %share = mul i64 %number, $CHUNKS
-  %share.end = add i64 %share, $CHUNKS
+  %each = extractvalue %Step %step, 4
+  %chunks = mul i64 %threads, %each
+  %share = mul i64 %number, %each
+  %share.end = add i64 %share, %each
   %chunk = sub i64 %share.end, %left
   %low = mul i64 %chunk, %tasks
   %high = add i64 %low, %tasks
@@ -317,14 +438,12 @@ entry:
   br label %poll
 poll:
   %polls = phi i64 [0, %entry], [0, %work], [%polls.next, %idle], [0, %cancel], [0, %sleep]
-  %left = load atomic i64, ptr %seat acquire, align 8
-  %any = icmp sgt i64 %left, 0
+  %any = call i1 @passes(ptr %seat, i64 0)
   br i1 %any, label %work, label %idle
 work:
   call void @drain(i64 %number)
   br label %poll
 idle:
-  call i32 @sched_yield()
   %polls.next = add i64 %polls, 1
   %patient = icmp slt i64 %polls.next, $POLLS
   br i1 %patient, label %poll, label %announce

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from opsapi.compiler.cpu.packing import packed
-from opsapi.compiler.cpu.tiling import tiled, usual_operations
-from opsapi.compiler.cpu.vectors import VectorUnit
+from opsapi.compiler.cpu.products import finding, layout, shapes
+from opsapi.compiler.cpu.tiling import tiled
+from opsapi.compiler.cpu.vectors import VectorUnit, usual_operations
 from opsapi.compiler.index import Var
 from opsapi.compiler.schedule import reductions, scatters
 from opsapi.compiler.schedule.axes import (
@@ -22,12 +23,19 @@ _MOST_FUSED_WORK = 1 << 18
 _WIDEST_VECTOR = 64
 
 
-def fuses(group: Group) -> bool:
+def fuses(group: Group, unit: VectorUnit) -> bool:
     points = _least_points(group)
     return (
         group.local_bytes_per_point * points <= _MOST_LOCAL_BYTES
         and group.work_per_point <= _MOST_FUSED_WORK
+        and not any(
+            _is_product(stage, unit) for stage in (group.stages[0], group.stages[-1])
+        )
     )
+
+
+def _is_product(stage: Stage, unit: VectorUnit) -> bool:
+    return stage.depth > 1 and bool(finding.found(normalized(stage), unit.multipliers))
 
 
 def _least_points(group: Group) -> int:
@@ -44,27 +52,44 @@ def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
         update, vector, tile = scatters.in_order(stage, unit.bytes)
         return [Kernel(Var("task", 1), (nested([update, vector], tile),))]
     if len(group.stages) == 1:
-        stages = reductions.factored(
-            _prepared(group.stages[0], unit), _plan_partial_sums
-        )
-        return [_alone(stage, unit) for stage in stages]
+        return _on_its_own(group.stages[0], unit)
     points = max(_TASK_WORK // group.work_per_point, _least_points(group))
     task, starts, box = boxes(group.shared, points)
     stages = group.localized(starts, box)
-    body = (nested(*tiled(_prepared(stage, unit), unit)) for stage in stages)
+    body = (
+        nested(*tiled(_prepared(normalized(stage), unit), unit)) for stage in stages
+    )
     return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
 
 
-def _prepared(stage: Stage, unit: VectorUnit) -> Stage:
+def _on_its_own(stage: Stage, unit: VectorUnit) -> list[Kernel]:
     stage = normalized(stage)
+    product = finding.found(stage, unit.multipliers)
+    if product:
+        before, product = finding.outlined(product)
+        if choice := shapes.chosen(product, unit):
+            packing, kernel = layout.kernel(*choice, unit)
+            return [
+                *(k for s in before + packing for k in _on_its_own(s, unit)),
+                kernel,
+            ]
+    stages = reductions.factored(_prepared(stage, unit), _plan_partial_sums)
+    return [_alone(stage, unit) for stage in stages]
+
+
+def _prepared(stage: Stage, unit: VectorUnit) -> Stage:
     repacked = packed(stage, unit.bytes * unit.registers // 8)
     return stage if repacked.value is stage.value else normalized(repacked)
 
 
 def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
     loops, tile = tiled(stage, unit)
+    low, high = stage.target.offset.bounds
+    written = (high - low) * stage.target.buffer.dtype.itemsize
     steps = math.prod(loop.extent for loop in loops)
-    task, starts, box = boxes(loops, max(_TASK_WORK * steps // stage.work, 1))
+    task, starts, box = boxes(
+        loops, max(_TASK_WORK * steps // max(stage.work, written), 1)
+    )
     values = {loop: starts[loop] + box[loop].index for loop in loops}
     tile = Tile(tuple(store.substitute(values, ()) for store in tile.stores))
     return Kernel(task, (nested([box[loop] for loop in loops], tile),), _cycles(stage))

@@ -18,8 +18,7 @@ import numpy as np
 
 from opsapi.arrays import BOOL
 from opsapi.compiler.cpu.transposing import BLOCK_BYTES
-from opsapi.compiler.cpu.vectors import VectorUnit, windows
-from opsapi.compiler.dag import postorder
+from opsapi.compiler.cpu.vectors import VectorUnit, usual_operations, windows
 from opsapi.compiler.emit.emitter import is_contiguous
 from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions
@@ -27,18 +26,13 @@ from opsapi.compiler.schedule.axes import (
     contiguous_axes,
     distance,
     main_load,
+    steps_along,
 )
 from opsapi.compiler.schedule.ir import Expr, Lane, Stage, Tile, lane_of
 
 _MOST_TILE_INSTRUCTIONS = 192
 _MOST_UNROLLED = 8
 _LOOP_COST = 3
-
-
-def usual_operations(value: Expr) -> list[Expr]:
-    """List the operations that run every time."""
-    usual = postorder([value], lambda e: e.args[:2] if e.op == "usually" else e.args)
-    return [e for e in usual if e.op not in ("literal", "bitcast")]
 
 
 def _full_lanes(value: Expr, unit: VectorUnit) -> tuple[int, int]:
@@ -92,7 +86,7 @@ def tiled(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile]:
 def _covered(stage: Stage, shape: _Shape) -> tuple[list[Var], list[Stage]]:
     """Return the loops around a tile of this shape, and the store of each vector."""
     first, size = shape.axes[0], math.prod(shape.extents)
-    step, corner = _steps(first, shape.rows)
+    step, corner = steps_along(first, shape.rows)
     stores = []
     for start in range(0, size, shape.lanes):
         width = min(shape.lanes, power_of_two_up_to(2 * (size - start) - 1))
@@ -123,7 +117,7 @@ def _with_more_sums(
     affordable = 4 * _MOST_TILE_INSTRUCTIONS // len(stage.value.parts())
     most = min(max(min(fitting, affordable) // len(stores), 1), _MOST_UNROLLED)
     rows = ceil_div(along.extent, ceil_div(along.extent, most))
-    step, start = _steps(along, rows)
+    step, start = steps_along(along, rows)
     loops = [step if loop == along else loop for loop in loops]
     return loops, Tile(tuple(_repeated(stores, along, start, rows)))
 
@@ -143,8 +137,8 @@ def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] |
     ):
         return None
     (row, row_start), (column, column_start) = (
-        _steps(along[0], side),
-        _steps(last, lanes),
+        steps_along(along[0], side),
+        steps_along(last, lanes),
     )
     written = {last: column_start + Lane("lane", lanes).index}
     stores = (
@@ -154,12 +148,6 @@ def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] |
     inner = (column, row) if along[0].extent < last.extent else (row, column)
     others = [axis for axis in stage.axes if axis not in (along[0], last)]
     return [loop for loop in (*others, *inner) if loop.extent > 1], Tile(tuple(stores))
-
-
-def _steps(axis: Var, length: int) -> tuple[Var, Index]:
-    """Return the loop that covers an axis in steps of a length, and their starts."""
-    step = Var(axis.name, ceil_div(axis.extent, length))
-    return step, (step.index * length).at_most(axis.extent - length)
 
 
 def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:

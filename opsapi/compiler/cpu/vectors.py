@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from opsapi.arrays import INT16
+from opsapi.compiler.dag import postorder
 from opsapi.compiler.index import power_of_two_up_to
+from opsapi.compiler.schedule.ir import Expr
+from opsapi.compiler.simplify.abilities import Multiplier
+
+PAIRS = Multiplier(INT16, INT16)
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,20 @@ class VectorUnit:
     registers: int
     permutes_bytes: bool = False
     """Whether one instruction picks any bytes of two whole registers."""
+    x86: bool = True
+    dots: tuple[tuple[Multiplier, str], ...] = ()
+    """The intrinsics that add products of integers to a sum, fastest first."""
+    near_bytes: int = 32 << 10
+    cache_bytes: int = 1 << 20
+    """What a core can count on in its first cache, and in its second."""
+
+    @property
+    def multipliers(self) -> tuple[Multiplier, ...]:
+        return tuple(dict.fromkeys([*dict(self.dots), PAIRS]))
+
+    def fuses(self, multiplier: Multiplier) -> bool:
+        """Tell whether one instruction both multiplies and adds."""
+        return multiplier.group == 1 or multiplier in dict(self.dots)
 
     def shuffle_cost(self, lanes: int, itemsize: int) -> int:
         within_one_part = lanes * itemsize <= 16
@@ -35,3 +55,9 @@ def windows(pattern: Any) -> tuple[int, list[int]] | None:
         if not starts or offset >= starts[-1] + width:
             starts.append(min(offset, wanted[-1] + 1 - width))
     return (width, starts) if len(starts) <= max(len(pattern) // 2, 1) else None
+
+
+def usual_operations(value: Expr) -> list[Expr]:
+    """List the operations that run every time."""
+    usual = postorder([value], lambda e: e.args[:2] if e.op == "usually" else e.args)
+    return [e for e in usual if e.op not in ("literal", "bitcast")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from opsapi.arrays import DType
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.emit.builder import Builder, Value
+from opsapi.compiler.emit.builder import Builder, Value, constant
 
 _PACKS = {32: "llvm.x86.avx2.pack{}", 64: "llvm.x86.avx512.pack{}.512"}
+_ROUND_DOWN = 9
 _SHUFFLES = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
 
 
@@ -44,6 +46,45 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
     order = np.arange(parts[0].lanes).reshape(register_bytes // 16, -1, 4)
     picks = order.swapaxes(0, 1).ravel().tolist()
     return b.concatenate([b.shuffle(part, picks) for part in parts])
+
+
+def floor_muladd(b: Builder, *args: Value) -> Value:
+    """Compute ``floor(x * coarse + (x * fine + offset))``, rounding each step down."""
+    down, results = constant(_ROUND_DOWN, "i32"), []
+    for x, coarse, fine, y in zip(*(_registers(b, v, 16) for v in args), strict=True):
+        for factor in fine, coarse:
+            y = b.call("llvm.x86.avx512.vfmadd.ps.512", "float", 16, x, factor, y, down)
+        unmasked = Value("poison", "i32", 16), constant(-1, "i16")
+        results.append(
+            b.call("llvm.x86.avx512.mask.cvtps2dq.512", "i32", 16, y, *unmasked, down)
+        )
+    return b.shuffle(b.concatenate(results), range(args[0].lanes))
+
+
+def high(b: Builder, args: Sequence[Value], register_bytes: int) -> Value:
+    """Compute ``(x * factor + offset) >> 32``, on the even lanes and on the odd."""
+    lanes, results = min(register_bytes // 4, args[0].lanes), []
+    for parts in zip(*(_registers(b, v, lanes) for v in args), strict=True):
+        halves = []
+        for odd in 0, 1:
+            picks = [k | 1 if odd else k for k in range(lanes)]
+            wide = (
+                b.convert("bitcast", b.shuffle(v, picks), "i64", lanes // 2)
+                for v in parts[:2]
+            )
+            first, second = (b.binary("ashr", b.binary("shl", v, 32), 32) for v in wide)
+            total = b.binary(
+                "add",
+                b.binary("mul", first, second),
+                b.shuffle(parts[2], range(odd, lanes, 2)),
+            )
+            halves.append(b.convert("bitcast", total, "i32", lanes))
+        results.append(
+            b.shuffle(
+                halves[0], [k % 2 * lanes + (k | 1) for k in range(lanes)], halves[1]
+            )
+        )
+    return b.concatenate(results)
 
 
 def looked_up(b: Builder, table: Value, picks: Value, unit: VectorUnit) -> Value:

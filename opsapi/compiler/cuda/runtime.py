@@ -36,10 +36,7 @@ class LoadedProgram:
             self._module.load(program.code)
             self._constants = cupy.asarray(np.frombuffer(program.constants, np.uint8))
             cupy.cuda.get_current_stream().synchronize()  # Any stream may read them.
-            self._kernels = [
-                (self._module.get_function(launch.symbol), (launch.tasks // BLOCK,))
-                for launch in program.launches
-            ]
+            self._kernels = list(map(self._module.get_function, program.symbols))
 
     def _is_ready(self, x: Any, spec: Spec) -> bool:
         return (
@@ -72,12 +69,9 @@ class LoadedProgram:
             scratch = cupy.empty(program.scratch_bytes, np.uint8)
         arrays = (*inputs, *out, scratch, self._constants)
         slots = [0 if x is None else x.data.ptr for x in arrays]
-        pointers = [
-            [slots[k] + n for k, n in launch.operands] for launch in program.launches
-        ]
-        for position, step in program.calls():
-            kernel, grid = self._kernels[position]
-            kernel(grid, (BLOCK,), (*pointers[position], step))
+        for (kernel, operands, _, threads), step in program.schedule.calls():
+            pointers = [slots[k] + n for k, n in operands]
+            self._kernels[kernel]((threads // BLOCK,), (BLOCK,), (*pointers, step))
         return out
 
     def _can_write(self, out: tuple[Any, ...], inputs: tuple[Array, ...]) -> bool:

@@ -10,6 +10,7 @@ from opsapi.compiler.cuda import tiling
 from opsapi.compiler.cuda.emitter import CudaEmitter
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Buffer, Kernel
+from opsapi.compiler.simplify.abilities import Multiplier
 
 ARCHITECTURES = (75, 80, 86, 89, 90)
 """The driver compiles the PTX of the last for any newer GPU."""
@@ -20,6 +21,9 @@ class CudaTarget:
     architecture: int
     converts_float16: bool = True
     fast_byte_tables: bool = False
+    rounds_down: bool = False
+    multipliers: tuple[Multiplier, ...] = ()
+    machine: None = None
     recompute: int = 256
     llvm_version: tuple[int, ...] = llvm.VERSION
 

@@ -66,6 +66,10 @@ def pointwise(
             low, high = (constant(end, x.element) for end in limits(result))
             x = b.intrinsic("smin", b.intrinsic("smax", x, low), high)
             return b.convert("trunc", x, element(result))
+        case "high":
+            first, second = (b.convert("sext", y, "i64") for y in args[:2])
+            total = b.binary("add", b.binary("mul", first, second), args[2])
+            return b.convert("trunc", b.binary("ashr", total, 32), "i32")
         case "bitcast":
             return b.convert("bitcast", x, element(result))
         case "neg" if is_float(source):

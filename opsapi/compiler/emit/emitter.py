@@ -25,6 +25,7 @@ from opsapi.compiler.schedule.ir import (
     Lane,
     Loop,
     Statement,
+    Tile,
     When,
     lane_of,
 )
@@ -81,18 +82,21 @@ class Emitter:
 
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Loop):
-            self._loop(statement.var, lambda _: self._statements(statement.body))
+            self.loop(statement.var, lambda _: self._statements(statement.body))
         elif isinstance(statement, When):
             skip = self.b.binary("xor", self.holds([statement.guard]), 1)
             self.b.unless(skip, lambda: self._statements(statement.body))
         else:
-            known: dict[Expr, Value] = {}
-            self._values([store.value for store in statement.stores], known)
-            for store in statement.stores:
-                pick = known[store.value.args[0]] if store.scatters else None
-                self.store(self._moved(store.target, pick), known[store.value])
+            self.tile(statement)
 
-    def _loop(
+    def tile(self, tile: Tile) -> None:
+        known: dict[Expr, Value] = {}
+        self.values([store.value for store in tile.stores], known)
+        for store in tile.stores:
+            pick = known[store.value.args[0]] if store.scatters else None
+            self.store(self._moved(store.target, pick), known[store.value])
+
+    def loop(
         self,
         var: Var,
         body: Callable[[list[Value]], Sequence[Value] | None],
@@ -105,7 +109,7 @@ class Emitter:
         start, stop = (constant(n, self.b.index_type) for n in (0, var.extent))
         return self.b.loop(start, stop, step, carried)
 
-    def _values(self, roots: Sequence[Expr], known: dict[Expr, Value]) -> list[Value]:
+    def values(self, roots: Sequence[Expr], known: dict[Expr, Value]) -> list[Value]:
         """Compute expressions, adding to ``known`` each that it computes on the way."""
 
         def operands(e: Expr) -> Sequence[Expr]:
@@ -124,7 +128,7 @@ class Emitter:
         loads = [e for e in order if e.op == "load" and not e.args]
         early = self.load_together([e.detail for e in loads])
         known |= {
-            e: self._loaded(e, early[e.detail]) for e in loads if e.detail in early
+            e: self.loaded(e, early[e.detail]) for e in loads if e.detail in early
         }
         for e in order:
             if e.op == "usually":
@@ -138,7 +142,7 @@ class Emitter:
         test, guess, exact = e.args
         holds = self.b.all(known[test])
         return self.b.unless(
-            holds, lambda: self._values([exact], dict(known))[0], known[guess]
+            holds, lambda: self.values([exact], dict(known))[0], known[guess]
         )
 
     def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
@@ -154,11 +158,11 @@ class Emitter:
         self, sums: list[Expr], loops: Sequence[Var], totals: list[Value]
     ) -> list[Value]:
         if loops:
-            return self._loop(
+            return self.loop(
                 loops[0], lambda t: self._accumulate(sums, loops[1:], t), totals
             )
         known: dict[Expr, Value] = {}
-        self._values([e.args[0] for e in sums], known)
+        self.values([e.args[0] for e in sums], known)
         return [
             self._step(e, total, known) for e, total in zip(sums, totals, strict=True)
         ]
@@ -185,13 +189,13 @@ class Emitter:
             case "within":
                 return self.holds([e.detail])
             case "load" if args and args[0].lanes > 1:
-                return self._loaded(e, self.gather(e.detail, self._picks(args[0])))
+                return self.loaded(e, self.gather(e.detail, self._picks(args[0])))
             case "load":
-                return self._loaded(e, self.load(self._moved(e.detail, *args)))
+                return self.loaded(e, self.load(self._moved(e.detail, *args)))
             case "scatter":
                 return args[1]
             case "lookup":
-                return self._loaded(e, self.lookup(e, args[0]))
+                return self.loaded(e, self.lookup(e, args[0]))
             case "fold":
                 return self.fold(e, self.b.splat(args[0], e.detail[1]))
         return self.pointwise(e, args)
@@ -325,7 +329,7 @@ class Emitter:
     def _picks(self, picks: Value) -> Value:
         return self.b.resize(picks, self.b.index_type, signed=False)
 
-    def _loaded(self, e: Expr, stored: Value) -> Value:
+    def loaded(self, e: Expr, stored: Value) -> Value:
         return self.b.binary("icmp ne", stored, 0) if e.dtype == BOOL else stored
 
     def store(self, target: Access, value: Value) -> None:

@@ -1,9 +1,8 @@
-"""Giving every buffer its place: an argument, the scratch arena or the constants."""
+"""Giving every buffer its place: in the scratch arena, or among the constants."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from opsapi.compiler.schedule.ir import Buffer
 
@@ -14,38 +13,35 @@ def _aligned(nbytes: int) -> int:
     return nbytes + -nbytes % ALIGNMENT
 
 
-@dataclass(frozen=True)
-class Plan:
-    offsets: dict[Buffer, int]
-    scratch_bytes: int
-    constants: bytes
-
-
-def plan(kernels: Sequence[Sequence[Buffer]]) -> Plan:
-    """Pack the constants, and let scratch buffers share memory by their lifetimes."""
-    lifetimes: dict[Buffer, range] = {}
-    for number, buffers in enumerate(kernels):
+def scratch(steps: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
+    """Let the buffers of some steps share memory by their lifetimes."""
+    lifetimes: dict[Buffer, tuple[int, int]] = {}
+    for number, buffers in enumerate(steps):
         for buffer in buffers:
-            first = lifetimes[buffer].start if buffer in lifetimes else number
-            lifetimes[buffer] = range(first, number + 1)
-
+            if buffer.space == "scratch":
+                lifetimes[buffer] = lifetimes.get(buffer, (number,))[0], number
     offsets: dict[Buffer, int] = {}
-    scratch = [buffer for buffer in lifetimes if buffer.space == "scratch"]
-    for buffer in sorted(scratch, key=lambda buffer: -buffer.nbytes):
-        start, life = 0, lifetimes[buffer]
-        for other in sorted(offsets, key=offsets.__getitem__):
-            meets = (
-                life.start < lifetimes[other].stop
-                and lifetimes[other].start < life.stop
-            )
-            if meets and offsets[other] < start + buffer.nbytes:
-                start = max(start, _aligned(offsets[other] + other.nbytes))
+    alive: list[list[tuple[int, int]]] = [
+        [] for _ in range(max((last + 1 for _, last in lifetimes.values()), default=0))
+    ]
+    for buffer in sorted(lifetimes, key=lambda buffer: -buffer.nbytes):
+        (first, last), size, start = lifetimes[buffer], _aligned(buffer.nbytes), 0
+        life = alive[first : last + 1]
+        for begin, end in sorted({taken for step in life for taken in step}):
+            if begin < start + size:
+                start = max(start, end)
         offsets[buffer] = start
-    scratch_bytes = max((offsets[b] + b.nbytes for b in scratch), default=0)
+        for step in life:
+            step.append((start, start + size))
+    return offsets, max((start + b.nbytes for b, start in offsets.items()), default=0)
 
-    constants = bytearray()
-    for buffer in lifetimes:
-        if buffer.space == "constant":
-            offsets[buffer] = len(constants)
-            constants += buffer.detail.tobytes().ljust(_aligned(buffer.nbytes), b"\0")
-    return Plan(offsets, scratch_bytes, bytes(constants))
+
+def constants(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], bytes]:
+    """Pack the constants among these, in the order in which they come."""
+    offsets: dict[Buffer, int] = {}
+    packed = bytearray()
+    for buffer in buffers:
+        if buffer.space == "constant" and buffer not in offsets:
+            offsets[buffer] = len(packed)
+            packed += buffer.detail.tobytes().ljust(_aligned(buffer.nbytes), b"\0")
+    return offsets, bytes(packed)

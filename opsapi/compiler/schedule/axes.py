@@ -112,6 +112,12 @@ def _merge(axes: Sequence[Var], indices: list[Index]) -> _Change | None:
     return None
 
 
+def steps_along(axis: Var, length: int) -> tuple[Var, Index]:
+    """Return the loop that covers an axis in steps of a length, and their starts."""
+    step = Var(axis.name, ceil_div(axis.extent, length))
+    return step, (step.index * length).at_most(axis.extent - length)
+
+
 def boxes(
     axes: Sequence[Var], points: int
 ) -> tuple[Var, dict[Var, Index], dict[Var, Var]]:

@@ -262,7 +262,7 @@ def nested(loops: Sequence[Var], inner: Statement) -> Statement:
     return inner
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """A body to run for each value of ``task``, in any order or all at once.
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from opsapi.arrays import Spec
 from opsapi.compiler.dag import postorder
+from opsapi.compiler.program import SLIDE, Schedule
 from opsapi.compiler.schedule.ir import (
     Access,
     Buffer,
@@ -34,10 +35,32 @@ _INFIX = {
 _LONGEST_INLINE = 48
 
 
-def listing(kernels: Sequence[Kernel], scratch_bytes: int) -> str:
+def title(kernel: Kernel) -> str:
+    """Say in a few words what a kernel makes, and from how many terms."""
+    stores = kernel.stores()
+    buffer, depth = stores[-1].target.buffer, max(store.depth for store in stores)
+    if all(store.value.op == "literal" for store in stores):
+        return "a constant part"
+    shape = tuple(n for n in buffer.shape if n > 1)
+    return f"{Spec(shape, buffer.dtype)}" + f", in sums of {depth}" * (depth > 1)
+
+
+def _chains(schedule: Schedule) -> Iterator[str]:
+    for bands, cost, _ in schedule.launches:
+        if cost is None:
+            counts = Counter(call.kernel for call in bands[-1] if call.kernel != SLIDE)
+            numbers = {call.kernel for band in bands for call in band} - {SLIDE}
+            yield (
+                f"kernels {min(numbers)} to {max(numbers)} run in {len(bands)} "
+                f"band(s) of {max(counts.values(), default=1)} strip(s)"
+            )
+
+
+def listing(kernels: Sequence[Kernel], schedule: Schedule) -> str:
     names: dict[Buffer, str] = {}
     counts: Counter[str] = Counter()
-    lines = [f"{len(kernels)} kernel(s), {scratch_bytes} bytes of scratch"]
+    lines = [f"{len(kernels)} kernel(s), {schedule.scratch_bytes} bytes of scratch"]
+    lines += _chains(schedule)
     for number, kernel in enumerate(kernels):
         lines.append(
             f"kernel {number}: for {kernel.task} in parallel({kernel.task.extent})"
@@ -84,6 +107,10 @@ def _store(store: Stage, names: dict[Buffer, str]) -> list[str]:
             text[e] = f"v{len(lines) - 1}"
     lanes = [v.extent for v in store.target.offset.variables if isinstance(v, Lane)]
     width = f"  # {lanes[0]} lanes" if lanes else ""
+    if store.axes:
+        width = (
+            f"  # in registers: {', '.join(f'{a} < {a.extent}' for a in store.axes)}"
+        )
     return [*lines, f"{_access(store.target, [], names)} = {text[store.value]}{width}"]
 
 

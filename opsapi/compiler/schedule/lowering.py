@@ -140,12 +140,38 @@ class _Lowering:
             case "concat":
                 for part, corner in _boxes(node, (0,) * len(node.shape)):
                     self._copy(node, part, buffer, corner=corner)
+            case "store":
+                self._fill_halo(node, buffer)
             case "scatter":
                 self._fill_scatter(node, buffer)
             case _:
                 self._own[node] = self._copy(node, node, buffer)
                 del self._uses[node][self._own[node]]
         self._buffers[node] = buffer
+
+    def _fill_halo(self, store: Node, buffer: Buffer) -> None:
+        (source, fill), widths = store.args, store.detail.widths
+        inside = tuple(before for before, _ in widths)
+        for part, corner in _boxes(source, inside):
+            self._copy(store, part, buffer, corner=corner)
+        value = literal(graph.scalar(fill), store.dtype)
+        for axis, (before, after) in enumerate(widths):
+            for start, width in (0, before), (store.shape[axis] - after, after):
+                shape = (*source.shape[:axis], width, *store.shape[axis + 1 :])
+                axes, use = self._begin(shape, self._steps[store])
+                corner = (*inside[:axis], start, *[0] * len(shape))
+                box = tuple(i + n for i, n in zip(use.indices, corner, strict=False))
+                if width:
+                    self._define(
+                        _Definition(
+                            store,
+                            use.step,
+                            axes,
+                            Access(buffer, box),
+                            [],
+                            lambda: value,
+                        )
+                    )
 
     def _fill_scan(self, scan: Node) -> None:
         step, count = scan.detail

@@ -11,7 +11,7 @@ from opsapi.compiler.index import Index, Var
 from opsapi.compiler.schedule.ir import Guard
 
 _FREE = ("input", "constant", "position", "view", "pad", "cast", "bitcast")
-_ALWAYS_STORED = ("concat", "scatter", "carried", "scan", "scanned")
+_ALWAYS_STORED = ("store", "concat", "scatter", "carried", "scan", "scanned")
 _UNSAFE_ON_PADDING = ("gather", "lookup", "quot", "rem")
 """These rely on their operands' ranges, and padding is read as arbitrary values."""
 _MOST_COPIES = 64

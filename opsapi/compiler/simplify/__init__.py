@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Protocol
-
 from opsapi.compiler.graph import Graph
+from opsapi.compiler.simplify import scaling, staging
+from opsapi.compiler.simplify.abilities import Abilities
 from opsapi.compiler.simplify.halves import expand_halves
+from opsapi.compiler.simplify.operands import Rebaser
+from opsapi.compiler.simplify.ranges import Ranges
 from opsapi.compiler.simplify.rewriting import rewrite
-from opsapi.compiler.simplify.rules import RULES, saturating_cast
+from opsapi.compiler.simplify.rules import LAST_RULES, RULES
 from opsapi.compiler.simplify.speculation import expand_rounding
 from opsapi.compiler.simplify.tabulation import Tabulator
 
 
-class Abilities(Protocol):
-    """What simplification needs to know of a target."""
-
-    @property
-    def converts_float16(self) -> bool: ...
-
-    @property
-    def fast_byte_tables(self) -> bool: ...
-
-
 def simplify(graph: Graph, target: Abilities) -> Graph:
     """Fold constants, share subexpressions, and use what ranges and tables prove."""
-    # Tables come first, since the rules do away with the bytes between two steps.
-    graph = rewrite(graph, [Tabulator(target.fast_byte_tables)])
-    graph = rewrite(graph, [expand_rounding])
-    graph = rewrite(graph, RULES)
-    graph = rewrite(graph, [expand_halves(target.converts_float16), *RULES])
-    return rewrite(graph, [saturating_cast])
+    ranges = Ranges()
+    if target.multipliers:
+        graph = staging.staged(rewrite(graph, [Rebaser(target.multipliers)], ranges))
+    for rules in (
+        # Tables come first, since the rules do away with the bytes between two steps.
+        [Tabulator(target.fast_byte_tables)],
+        [expand_rounding, staging.converted],
+        [*RULES, scaling.absorbed],
+        [
+            expand_halves(target.converts_float16),
+            scaling.expanding(target.rounds_down),
+            *RULES,
+        ],
+        LAST_RULES,
+    ):
+        graph = rewrite(graph, rules, ranges)
+    return graph

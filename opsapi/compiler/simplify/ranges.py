@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import BOOL, DType, is_float, limits, quietly
+from opsapi.arrays import BOOL, FLOAT64, DType, is_float, limits, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Node
@@ -64,6 +64,16 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
             return Range(*node.detail.bounds)
         case "view" | "pad" | "concat":
             return union(*args)
+        case "store":
+            shift = node.detail.shift
+            return union(
+                Range(args[0].low + shift, args[0].high + shift, args[0].nan)
+                if shift
+                else args[0],
+                args[1],
+            )
+        case "scale":
+            return _of_scaling(node, args[0])
         case "gather" | "lookup":
             return args[0]
         case "usually":
@@ -108,6 +118,16 @@ def _of_comparison(op: str, a: Range, b: Range) -> Range:
         "ne": (apart, ordered and same),
     }[op]
     return Range(int(always), int(not never))
+
+
+def _of_scaling(node: Node, x: Range) -> Range:
+    """It is monotonic on either side of zero."""
+    line, dtype = list(map(graph.compact, node.args[1:])), node.args[0].dtype
+    ends = {x.low, x.high, *(n for n in (-1, 0) if x.low <= n <= x.high)}
+    values = [
+        graph.evaluate("scale", node.dtype, np.asarray(n, dtype), *line) for n in ends
+    ]
+    return Range(int(np.min(values)), int(np.max(values)))
 
 
 def _of_floats(node: Node, args: list[Range]) -> Range | None:
@@ -157,6 +177,15 @@ def _of_reduction(node: Node, args: list[Range]) -> Range | None:
         return args[0]
     if op == "mul" or is_float(node.dtype):
         return None
+    if node.op == "dot" and (weights := node.args[1]).op == "constant":
+        up, down = (
+            np.sum(extreme(weights.detail, 0), axes, FLOAT64)
+            for extreme in (np.maximum, np.minimum)
+        )
+        low, high = float(args[0].low), float(args[0].high)
+        ends = np.min(low * up + high * down), np.max(high * up + low * down)
+        if max(-low, high) * np.max(up - down) < 2**53:
+            return Range(int(ends[0]), int(ends[1]))
     count = math.prod(max(arg.shape[axis] for arg in node.args) for axis in axes)
     terms = [math.prod(ends) for ends in itertools.product(*(r[:2] for r in args))]
     return Range(count * min(terms), count * max(terms))

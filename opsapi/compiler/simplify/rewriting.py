@@ -14,9 +14,8 @@ Rule: TypeAlias = Callable[[Node, Ranges], Node | None]
 """Gives a node of the same type that broadcasts to the same values, or None."""
 
 
-def rewrite(source: Graph, rules: Sequence[Rule]) -> Graph:
+def rewrite(source: Graph, rules: Sequence[Rule], ranges: Ranges) -> Graph:
     """Apply rules until none applies. Equal nodes become one."""
-    ranges = Ranges()
     final: dict[Node, Node] = {}
     shared: dict[Hashable, Node] = {}
 

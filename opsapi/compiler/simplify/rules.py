@@ -160,6 +160,36 @@ def offset_after_widening(node: Node, ranges: Ranges) -> Node | None:
     )
 
 
+def offset_last(node: Node, _: Ranges) -> Node | None:
+    """(x + c) * d == x * d + c * d, and (x + c) + y == (x + y) + c, in int32."""
+    if node.op not in ("add", "mul") or node.dtype != INT32:
+        return None
+    for inner, other in (node.args, node.args[::-1]):
+        if inner.op == "add" and (c := inner.args[1]).op == "constant":
+            if (other.op == "constant") != (node.op == "mul"):
+                continue
+            c = pointwise("mul", c, other) if node.op == "mul" else c
+            return pointwise("add", pointwise(node.op, inner.args[0], other), c)
+    return None
+
+
+def bound_before_narrowing(node: Node, ranges: Ranges) -> Node | None:
+    """min(narrow(x), c) == narrow(min(x, c)), where a scaling can take the bound in."""
+    if node.op not in ("min", "max") or node.args[1].op != "constant":
+        return None
+    narrow, c = node.args
+    if narrow.op != "cast" or (x := narrow.args[0]).op != "scale":
+        return None
+    if not (
+        is_integer(node.dtype)
+        and node.dtype.itemsize < 4
+        and ranges[x].fits(node.dtype)
+    ):
+        return None
+    bounded = pointwise(node.op, x, pointwise("cast", c, dtype=INT32))
+    return pointwise("cast", bounded, dtype=node.dtype)
+
+
 def interleaved_parts(node: Node, _: Ranges) -> Node | None:
     """Concatenate short rows by padding each with the others, so vectors span them."""
     if node.op != "concat" or len(node.args) > 8:
@@ -235,6 +265,33 @@ def joined_tables(node: Node, _: Ranges) -> Node | None:
     return graph.lookup(graph.rebuilt(node, (*node.args[:-1], table)), picks)
 
 
+def plain_table(node: Node, _: Ranges) -> Node | None:
+    """A table that counts up, wrapping, is an addition."""
+    if node.op != "lookup" or not is_integer(node.dtype):
+        return None
+    table, picks = node.args
+    if picks.dtype.itemsize != node.dtype.itemsize or np.any(
+        np.diff(table.detail) != 1
+    ):
+        return None
+    codes = pointwise("bitcast", picks, dtype=node.dtype)
+    return pointwise("add", codes, constant(table.detail[0]))
+
+
+def narrow_offset(node: Node, _: Ranges) -> Node | None:
+    """narrow(wide(x) + c) == x + narrow(c), wrapping."""
+    if node.op != "cast" or (total := node.args[0]).op != "add":
+        return None
+    wide, c = total.args
+    if wide.op != "cast" or c.op != "constant":
+        return None
+    (x,) = wide.args
+    integers = all(is_integer(n.dtype) for n in (x, wide, node))
+    if not (integers and x.dtype.itemsize <= node.dtype.itemsize < wide.dtype.itemsize):
+        return None
+    return pointwise("add", *(pointwise("cast", n, dtype=node.dtype) for n in (x, c)))
+
+
 def saturating_cast(node: Node, ranges: Ranges) -> Node | None:
     """Narrow with saturation, as processors do best. It hides casts, so goes last."""
     if node.op != "cast" or not is_integer(node.dtype) or node.dtype.itemsize > 2:
@@ -253,7 +310,18 @@ def saturating_cast(node: Node, ranges: Ranges) -> Node | None:
             break
         inner = inner.args[0]
         x = pointwise("add", inner, offset) if shift else inner
-    return pointwise("saturate", x, dtype=node.dtype)
+    # Any others then take fewer instructions after it.
+    clamps = []
+    while x.op in ends and (bound := scalar(x.args[1])) is not None:
+        if not Range(bound, bound).fits(node.dtype):
+            break
+        clamps.append((x.op, bound))
+        x = x.args[0]
+    result = pointwise("saturate", x, dtype=node.dtype)
+    for op, bound in reversed(clamps):
+        if bound != ends[op]:
+            result = pointwise(op, result, constant(bound, node.dtype))
+    return result
 
 
 RULES: list[Rule] = [
@@ -271,4 +339,8 @@ RULES: list[Rule] = [
     offset_outside_sum,
     narrow_sum,
     joined_tables,
+    plain_table,
+    offset_last,
+    bound_before_narrowing,
 ]
+LAST_RULES: list[Rule] = [narrow_offset, saturating_cast]

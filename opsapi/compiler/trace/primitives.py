@@ -5,8 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opsapi import arrays
-from opsapi.arrays import INT64, TRACED, DType, Ties, special, working_type
+from opsapi.arrays import (
+    INT32,
+    INT64,
+    TRACED,
+    DType,
+    Ties,
+    limits,
+    special,
+    working_type,
+)
 from opsapi.arrays.bits import reinterpret
+from opsapi.arrays.scaling import Scaling, scaled
 from opsapi.compiler import graph
 from opsapi.compiler.trace.array import Tracer, bitcast, lift
 from opsapi.compiler.trace.creation import asarray
@@ -46,6 +56,12 @@ def _to_integer(x: Tracer, offset: Tracer, /, *, dtype: DType, ties: Ties) -> Tr
 @arrays.dot.on(TRACED)
 def _dot(a: Tracer, b: Tracer, /, *, axes: tuple[int, ...], dtype: DType) -> Tracer:
     return contract(cast(a, dtype), cast(b, dtype), axes)
+
+
+@scaled.on(TRACED)
+def _scaled(x: Tracer, /, *, by: Scaling) -> Tracer:
+    line = (graph.constant(part, INT64) for part in (*by.parts, 0, *limits(INT32)))
+    return Tracer(graph.pointwise("scale", lift(x), *line, dtype=INT32))
 
 
 @arrays.lookup.on(TRACED)

@@ -1,0 +1,1 @@
+"""Dot products in register tiles: finding them, laying them out, and their code."""
