@@ -4,8 +4,9 @@ BIN := .venv/bin
 
 .PHONY: demo test differential models lint bench docs onnx-suite
 
+# Handwritten digits, or with MODEL=file that model.
 demo: .venv/with-demo
-	$(BIN)/python examples/demo.py
+	$(BIN)/python -m examples.demo $(if $(MODEL),"$(MODEL)")
 
 test: .venv/with-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)

@@ -1,85 +1,93 @@
-"""Put a photograph through six int8 workloads, on every backend that is present."""
+"""Run a model on every backend that is present: the digits network, or your own.
 
+Run it as ``python -m examples.demo [MODEL]``.
+"""
+
+import argparse
 import statistics
 import sys
 import time
 
 import numpy as np
-from skimage import data
 
 import opsapi
-from opsapi import Constant, TensorInfo, Workload, workloads
-from opsapi.arrays import HOST, move
+from examples import digits
+from opsapi.analysis.timing import call_times, noise
+from opsapi.files import printable, table
+
+COMPARED = 50
+"""How many digits every backend reads."""
 
 
-def pipeline(photo):
-    """Normalize, rectify, and average each of four interleaved sub-images."""
-
-    def int8(shape, scale, zero_point):
-        return TensorInfo(shape, "int8", scale=scale, zero_point=zero_point)
-
-    pixels = int8(photo.shape, 1 / 255, -128)
-    normal = int8(photo.shape, 0.0171, -9)
-    active = int8(photo.shape, 0.0113, -71)
-    tiles = int8((4, photo.shape[1] // 2, photo.shape[2] // 2, 3), 0.0113, -71)
-    means = int8((4, 3), 0.002, -128)
-    moments = photo.mean(axis=(0, 1, 2)), photo.var(axis=(0, 1, 2))
-    constants = map(Constant, (*moments, np.zeros(3, "f4"), np.ones(3, "f4")))
-    slopes = Constant(np.float32([0.1, 0.2, 0.3]))
-    return [
-        Workload(workloads.Quantize(), [TensorInfo(photo.shape, "float32")], [pixels]),
-        Workload(
-            workloads.BatchNormalization(eps=1e-3, layout="NHWC"),
-            [pixels, *constants],
-            [normal],
-        ),
-        Workload(workloads.Prelu(), [normal, slopes], [active]),
-        Workload(workloads.SpaceToBatchNd(block_shape=(2, 2), layout="NHWC"), [active]),
-        Workload(workloads.Reduce(operation="mean", axes=(1, 2)), [tiles], [means]),
-        Workload(workloads.Dequantize(), [means]),
-    ]
+def agreement(results, reference):
+    """Say how far results are from the reference's."""
+    pairs = list(zip(results, reference, strict=True))
+    if any(a.shape != b.shape for a, b in pairs):
+        return "other shapes"
+    if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+        return "identical"
+    gap = np.max([np.max(abs(np.float64(a) - b), initial=0) for a, b in pairs])
+    return f"within {gap:.2g}"
 
 
-def run(works, x):
-    """Return every workload's result, and its median time in milliseconds."""
-    results, times = [], []
-    for work in works:
-        with opsapi.profile() as profile:
-            for _ in range(11):
-                (y,) = work.execute(x)
-        times.append(
-            statistics.median(event.duration for event in profile.events) * 1e3
-        )
-        results.append(move(y, HOST))
-        x = y
-    return results, times
+def on_backend(path, backend, sample, inputs):
+    """Return the results for ``inputs``, and the times of loading and of a sample."""
+    start = time.perf_counter()
+    model = opsapi.load(path, backend=backend)
+    model.execute(*sample)
+    ready = time.perf_counter() - start
+    each = statistics.median(call_times(lambda: model.execute(*sample), 0.3, None))
+    return model.execute(*inputs), [f"{ready:.2f}", f"{each * 1e3:.3f}"]
 
 
-def main():
-    photo = data.astronaut()[None].astype("f4") / 255
-    print(f"A {photo.shape[1]}x{photo.shape[2]} photograph; milliseconds per call.\n")
-    columns = ["set-up", "quantize", "norm", "prelu", "blocks", "mean", "decode"]
-    print(f"{'backend':8}" + "".join(f"{c:>10}" for c in columns) + "   against numpy")
-    reference, agreed = None, True
-    for name in opsapi.available_backends():
-        start = time.perf_counter()
-        with opsapi.use_backend(name):
-            works = pipeline(photo)
-        set_up = (time.perf_counter() - start) * 1e3
-        results, times = run(
-            works, move(photo, opsapi.backends.get_backend(name).place)
-        )
-        reference = reference or results
-        same = all(map(np.array_equal, results, reference))
-        agreed &= same
-        verdict = "identical" if same else "DIFFERENT"
-        print(
-            f"{name:8}{set_up:10.0f}"
-            + "".join(f"{t:10.3f}" for t in times)
-            + f"   {verdict}"
-        )
-    print(f"\nThe mean activation of each sub-image's colours:\n{reference[-1]}")
-    return 0 if agreed else 1
+def compare_backends(path, sample, inputs):
+    """Print a row for each backend, and tell whether all gave the same bits."""
+    rows, reference = [], None
+    for backend in sorted(
+        opsapi.available_backends(), key=lambda name: name != "numpy"
+    ):
+        try:
+            results, times = on_backend(path, backend, sample, inputs)
+        except opsapi.BackendError as error:
+            rows.append([backend, "", "", str(error)])
+        else:
+            reference = reference or results
+            rows.append([backend, *times, agreement(results, reference)])
+    headings = ["backend", ">load (s)", ">one sample (ms)", "against numpy"]
+    print("", *table(headings, rows), sep="\n")
+    return all(row[-1] == "identical" for row in rows)
+
+
+def read_digits():
+    _, (images, labels) = digits.split()
+    print(f"{len(images)} handwritten digits that the network was not trained on:")
+    for path in digits.FLOAT, digits.INT8:
+        (scores,) = opsapi.load(path).execute(images)
+        right, size = digits.accuracy(scores, labels), path.stat().st_size
+        print(f"  {path.name:13} {size:6,} bytes  accuracy {right:.2f}%")
+    return compare_backends(digits.INT8, [images[:1]], [images[:COMPARED]])
+
+
+def run_own(path):
+    """Floats may differ in their last bits, so a difference is only reported."""
+    model, rng = opsapi.load(path, backend="numpy"), np.random.default_rng(0)
+    print(printable(f"{model.name} on noise, under the arithmetic {model.arithmetic}"))
+    for side, infos in ("input", model.inputs), ("output", model.outputs):
+        print(*(f"  {side} {info}" for info in infos), sep="\n")
+    sample = [noise(rng, info, info.shape)[0] for info in model.inputs]
+    compare_backends(path, sample, sample)
+    return True
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", nargs="?", help="a .tflite or .onnx file")
+    path = parser.parse_args(arguments).model
+    try:
+        return 0 if (run_own(path) if path else read_digits()) else 1
+    except opsapi.OpsapiError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
 
 
 if __name__ == "__main__":

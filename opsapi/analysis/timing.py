@@ -8,12 +8,14 @@ from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
-from opsapi.arrays import HOST, Array, Place
+import numpy as np
+
+from opsapi.arrays import HOST, Array, Place, Shape, is_float, limits
 from opsapi.network import Layer, Model, Tensor
 from opsapi.network.evaluation import bound, stored
 from opsapi.network.steps import Step, on_backend, placed
 from opsapi.network.stretches import Stretch
-from opsapi.quant import Arithmetic
+from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads import profiling
 
 _LEAST_CALLS = 3
@@ -27,6 +29,17 @@ class Part(NamedTuple):
     description: str
     backend: str
     seconds: float
+
+
+def noise(
+    rng: np.random.Generator, info: TensorInfo, shape: Shape
+) -> tuple[Array, str]:
+    """Make up an input to time a model on, and say what it holds."""
+    if is_float(info.dtype):
+        return rng.random(shape).astype(info.dtype), "noise from 0 to 1"
+    if info.quantized or info.dtype == np.uint8:
+        return rng.integers(*limits(info.dtype), shape, info.dtype, True), "noise"
+    return np.ones(shape, info.dtype), "ones"  # Indices, sizes or a mask.
 
 
 def call_times(

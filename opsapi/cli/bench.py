@@ -10,8 +10,8 @@ from typing import Any
 import click
 import numpy as np
 
-from opsapi.analysis.timing import Part, call_times, part_times
-from opsapi.arrays import Array, Shape, is_float, limits
+from opsapi.analysis.timing import Part, call_times, noise, part_times
+from opsapi.arrays import Array, Shape
 from opsapi.cli import options
 from opsapi.cli.options import Loader, Reader
 from opsapi.cli.terminal import heading, ran_with, show
@@ -20,7 +20,6 @@ from opsapi.data.slots import dimensions, sample_count
 from opsapi.errors import ArgumentError
 from opsapi.files import table
 from opsapi.network import Model
-from opsapi.quant import TensorInfo
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _MOST_SHOWN = 20
@@ -102,20 +101,10 @@ def _noise(model: Model, shapes: Sequence[Shape]) -> Inputs:
     for slot, shape in zip(
         slots_of(model), options.shapes_for(model, shapes), strict=True
     ):
-        x, words = _filled(rng, slot.info, shape)
+        x, words = noise(rng, slot.info, shape)
         arrays.append(x)
         steps.append(f"input {slot.name!r}: {dimensions(shape)} {x.dtype} {words}")
     return Inputs(tuple(arrays), tuple(steps), ())
-
-
-def _filled(
-    rng: np.random.Generator, info: TensorInfo, shape: Shape
-) -> tuple[Array, str]:
-    if is_float(info.dtype):
-        return rng.random(shape).astype(info.dtype), "noise from 0 to 1"
-    if info.quantized or info.dtype == np.uint8:
-        return rng.integers(*limits(info.dtype), shape, info.dtype, True), "noise"
-    return np.ones(shape, info.dtype), "ones"  # Indices, sizes or a mask.
 
 
 def _batch(model: Model, sample: Sequence[Array], size: int) -> list[Array]:

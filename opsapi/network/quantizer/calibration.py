@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import FLOAT32, Array, quietly
+from opsapi.arrays import FLOAT32, Array, is_float, quietly
+from opsapi.network.builder import Network
 from opsapi.network.graph import Tensor
 from opsapi.network.model import Model
 from opsapi.network.quantizer.samples import Sample
+from opsapi.network.quantizer.specification import has_constant_weights
 
 # A float32's first 16 bits name its bin, which is at most 1/128 of its value wide.
 _BINS, _SHIFT = 2**16, 16
@@ -76,16 +78,25 @@ def _edge(counts: Array, spare: float) -> float:
 
 
 def observe(
-    model: Model,
+    net: Network,
     samples: Iterable[Sample],
-    tensors: Collection[Tensor],
-    averaged: Collection[Tensor],
+    options: Mapping[str, Any],
     histograms: bool,
 ) -> Mapping[Tensor, Observer]:
-    """Run a model whose outputs are ``tensors`` on each sample."""
-    observers = {x: Observer(histogram=histograms, mean=x in averaged) for x in tensors}
-    for sample in samples:
-        results = model.execute(*sample)
-        for observer, values in zip(observers.values(), results, strict=True):
-            observer.see(values)
+    """Watch every float tensor, as a `Model` with these options runs a network."""
+    starts = (variable.start for variable in net.variables.values())
+    made = (y for layer in net.layers for y in layer.outputs)
+    averaged = {it.operands[0] for it in net.layers if has_constant_weights(it)}
+    observers = {
+        x: Observer(histogram=histograms, mean=x in averaged)
+        for x in (*net.inputs, *starts, *made)
+        if x.shaped and is_float(x.dtype)
+    }
+    if observers:
+        model = Model(net, outputs=list(observers), **options)
+        for sample in samples:
+            for observer, values in zip(
+                observers.values(), model.execute(*sample), strict=True
+            ):
+                observer.see(values)
     return observers

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from opsapi.arrays import DType, is_float
 from opsapi.network.builder import Network
 from opsapi.network.graph import Layer, Tensor
+from opsapi.network.quantizer.affine import real_values
 from opsapi.network.quantizer.calibration import Observer, Range
-from opsapi.network.quantizer.folding import real_values
 from opsapi.network.quantizer.specification import (
     Role,
     is_steep,
@@ -23,6 +24,13 @@ _HUGE, _HUGE_LOGIT = 1e30, 4096
 _MOVING = (Role.KEEPS, Role.JOINS)
 
 
+class Settings(NamedTuple):
+    dtype: DType
+    """That of the activations."""
+    percentile: float
+    per_channel: bool
+
+
 class Plan:
     """The ``roles`` of the layers that become integer, and each tensor's range."""
 
@@ -30,17 +38,17 @@ class Plan:
         self,
         net: Network,
         seen: Mapping[Tensor, Observer],
-        dtype: DType,
         kept: Collection[str],
-        percentile: float,
+        settings: Settings,
     ) -> None:
-        self._net, self.seen, self._percentile = net, seen, percentile
+        self._net, self.seen, self.settings = net, seen, settings
         self._ends = {*net.outputs, *net.state.values()}
         self.users: dict[Tensor, list[Layer]] = defaultdict(list)
         for layer in net.layers:
             for x in dict.fromkeys(layer.operands):
                 self.users[x].append(layer)
-        found = {it: role_of(it, dtype) for it in net.layers if it.name not in kept}
+        chosen = (layer for layer in net.layers if layer.name not in kept)
+        found = {layer: role_of(layer, settings.dtype) for layer in chosen}
         self.roles = {
             it: role for it, role in found.items() if role and self._bounded(it)
         }
@@ -55,12 +63,9 @@ class Plan:
         x = self._owners.get(x, x)
         if x.decided:
             return Range.of(real_values(x))
-        observer = self.seen[x]
-        return (
-            observer.range
-            if x in self._unclipped
-            else observer.within(self._percentile)
-        )
+        if x in self._unclipped:
+            return self.seen[x].range
+        return self.seen[x].within(self.settings.percentile)
 
     def is_bounded(self, x: Tensor) -> bool:
         size = Range.of(real_values(x)).size if x.decided else self.seen[x].range.size

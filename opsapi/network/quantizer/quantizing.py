@@ -8,17 +8,17 @@ from itertools import chain
 from numbers import Real
 from typing import Any
 
-from opsapi.arrays import DType, as_dtype, checks, is_float
+from opsapi.arrays import FLOAT32, DType, as_dtype, checks
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network.builder import Network
 from opsapi.network.model import Model
 from opsapi.network.passes import simplified
 from opsapi.network.quantizer.calibration import observe
-from opsapi.network.quantizer.conversion import Conversion
+from opsapi.network.quantizer.conversion import convert
 from opsapi.network.quantizer.folding import fold
-from opsapi.network.quantizer.planning import Plan
+from opsapi.network.quantizer.forms import Forms
+from opsapi.network.quantizer.planning import Plan, Settings
 from opsapi.network.quantizer.samples import singles
-from opsapi.network.quantizer.specification import has_constant_weights
 from opsapi.quant import Arithmetic
 
 _END_TYPES = {"int8": ("int8", "uint8"), "int16": ("int16",)}
@@ -58,37 +58,29 @@ def quantize(
     arithmetic
         The new model's profile. Its other options are those of ``model``.
     """
-    model = _as_model(model)
-    dtype, ends = _types(activations, input_type, output_type)
-    profile, per_channel = (
-        Arithmetic.named(arithmetic),
-        checks.flag("per_channel", per_channel),
-    )
-    if not (isinstance(percentile, Real) and 50 < float(percentile) <= 100):
-        raise ArgumentError(
-            f"percentile must be over 50, up to 100, not {percentile!r}"
-        )
+    model, profile = _as_model(model), Arithmetic.named(arithmetic)
+    settings = _settings(activations, percentile, per_channel)
+    input_type = _end_type("input_type", input_type, settings)
+    output_type = _end_type("output_type", output_type, settings)
     stream = singles(samples, model.input_ports)
     first = next(stream)
     original = model.network_for(*(x.shape for x in first))
-    kept = set(_kept(original, keep_float))
-    net = _prepared(model, original, kept)
-    plan = Plan(
-        net,
-        _observed(model, net, chain([first], stream), percentile),
-        dtype,
-        kept,
-        percentile,
+    kept, net = set(_kept(original, keep_float)), _float_copy(model, original)
+    fold(net, kept)
+    seen = observe(
+        net, chain([first], stream), model.options, settings.percentile < 100
     )
+    plan = Plan(net, seen, kept, settings)
     if not plan.roles:
         raise ArgumentError(f"{model.name} has no layer left that can be quantized")
-    conversion = Conversion(net, plan, dtype, per_channel)
+    forms = Forms(Network(arithmetic=profile, max_trips=net.max_trips), plan)
     for x, info in zip(net.inputs, model.inputs, strict=True):
-        conversion.input(x, info.name, ends[0])
-    conversion.layers()
+        forms.input(x, info.name, input_type)
+    convert(forms, net)
     for y, info in zip(net.outputs, model.outputs, strict=True):
-        conversion.output(y, info.name, ends[1])
-    return Model(conversion.net, **model.options | {"arithmetic": profile})
+        forms.output(y, info.name, output_type)
+    options: dict[str, Any] = model.options | {"arithmetic": profile}
+    return Model(forms.net, **options)
 
 
 def _as_model(model: Any) -> Model:
@@ -103,13 +95,20 @@ def _as_model(model: Any) -> Model:
     return model
 
 
-def _types(activations: Any, *ends: Any) -> tuple[DType, list[DType | None]]:
+def _settings(activations: Any, percentile: Any, per_channel: bool) -> Settings:
     dtype = as_dtype(activations)
     checks.choice("activations", dtype.name, _END_TYPES)
-    names = [None if end is None else as_dtype(end).name for end in ends]
-    for option, name in zip(("input_type", "output_type"), names, strict=True):
-        checks.choice(option, name or "float32", ("float32", *_END_TYPES[dtype.name]))
-    return dtype, [None if n in (None, "float32") else as_dtype(n) for n in names]
+    if not (isinstance(percentile, Real) and 50 < float(percentile) <= 100):
+        raise ArgumentError(
+            f"percentile must be over 50 and at most 100 but got {percentile!r}"
+        )
+    return Settings(dtype, float(percentile), checks.flag("per_channel", per_channel))
+
+
+def _end_type(option: str, wanted: Any, settings: Settings) -> DType | None:
+    dtype = FLOAT32 if wanted is None else as_dtype(wanted)
+    checks.choice(option, dtype.name, ("float32", *_END_TYPES[settings.dtype.name]))
+    return None if dtype == FLOAT32 else dtype
 
 
 def _kept(net: Network, choices: Any) -> Iterable[str]:
@@ -133,26 +132,9 @@ def _kept(net: Network, choices: Any) -> Iterable[str]:
         yield from names
 
 
-def _prepared(model: Model, original: Network, kept: set[str]) -> Network:
-    """Return a copy of the float network, in the form that is to be quantized."""
+def _float_copy(model: Model, original: Network) -> Network:
     net = simplified(original)
     results = (y for layer in net.layers for y in layer.outputs if y.shaped)
     if any(y.info.quantized for y in results):
         raise ArgumentError(f"{model.name} is quantized already")
-    fold(net, kept)
     return net
-
-
-def _observed(model: Model, net: Network, samples: Any, percentile: float) -> Any:
-    made = (y for layer in net.layers for y in layer.outputs)
-    tensors = [
-        *net.inputs,
-        *(variable.start for variable in net.variables.values()),
-        *made,
-    ]
-    tensors = [x for x in tensors if x.shaped and is_float(x.dtype)]
-    if not tensors:
-        raise ArgumentError(f"{model.name} has no float tensors")
-    averaged = {it.operands[0] for it in net.layers if has_constant_weights(it)}
-    watched = Model(net, outputs=tensors, **model.options)
-    return observe(watched, samples, tensors, averaged, percentile < 100)

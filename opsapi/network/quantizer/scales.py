@@ -8,8 +8,8 @@ from opsapi.arrays import FLOAT32, INT16, INT32, INT64, Array, DType, limits
 from opsapi.network.quantizer.calibration import Range
 from opsapi.quant import Constant, TensorInfo
 
-# Products of a few such scales stay normal float32 numbers.
-_LEAST_SCALE = 2.0**-40
+# The product of two such scales, as a bias has, is still a normal float32.
+_LEAST_SCALE = 2.0**-60
 _WEIGHT_STEPS = 127
 # Runtimes hold a multiplier as a fraction and a shift, which has limits.
 LEAST_MULTIPLIER, GREATEST_MULTIPLIER = 2.0**-30, 2.0**6

@@ -25,6 +25,8 @@ class Role(Enum):
     """Its own range. The weights have a scale a channel, and the bias follows them."""
     COMPUTES = auto()
     """Its own range."""
+    PRELU = auto()
+    """Its own range. The slopes are int8."""
     FIXED = auto()
     """The specification sets it."""
     KEEPS = auto()
@@ -50,7 +52,7 @@ _KEEPING = (
 # By the name of a function, an operation or a descriptor.
 _NAMES = {
     Role.COMPUTES: "abs add bounded_relu elu gelu hard_swish leaky_relu mean mul relu "
-    "squared_difference sub sum BatchMatMul Prelu",
+    "squared_difference sub sum BatchMatMul",
     Role.FIXED: "sigmoid tanh L2Normalization LogSoftmax Softmax",
     Role.KEEPS: "average max min",
     Role.JOINS: "maximum minimum Concat Stack",
@@ -88,6 +90,8 @@ def role_of(layer: Layer, dtype: DType) -> Role | None:
         return Role.WEIGHTED if has_constant_weights(layer) else None
     if isinstance(descriptor, LSTMS):
         return Role.LSTM if dtype != INT16 and _is_plain_lstm(layer) else None
+    if isinstance(descriptor, workloads.Prelu):
+        return Role.PRELU if dtype != INT16 or layer.operands[1].decided else None
     if isinstance(descriptor, workloads.Pad):
         return Role.JOINS if descriptor.value else Role.KEEPS
     if isinstance(descriptor, _KEEPING):
@@ -97,7 +101,8 @@ def role_of(layer: Layer, dtype: DType) -> Role | None:
 
 def has_constant_weights(layer: Layer) -> bool:
     weighted = isinstance(layer.descriptor, WEIGHTED)
-    return weighted and all(x.decided for x in layer.operands[1:])
+    known = [x.decided for x in layer.operands]
+    return weighted and all(known[1:]) and not known[0]
 
 
 def _has_plain_options(descriptor: Any, name: str) -> bool:
@@ -105,6 +110,8 @@ def _has_plain_options(descriptor: Any, name: str) -> bool:
         return set(descriptor.parameters.values()) == {1}
     if name == "L2Normalization":
         return bool(descriptor.eps <= 1e-12)
+    if name == "Softmax":
+        return bool(descriptor.beta > 0)
     return name != "LogSoftmax" or descriptor.beta == 1
 
 

@@ -98,8 +98,8 @@ def as_bytes(w: Writer, x: Slot, like: TensorInfo) -> Slot:
     """Go between uint8 codes and their `signed` form, or back to where they were."""
     if x.dtype == like.dtype:
         return x
-    if x not in w.origins:
+    if x not in w.shifted:
         y = w.add(Quantize(), x, like=like)
-        w.origins[y] = x
+        w.shifted[y] = x
         return y
-    return w.origins[x]
+    return w.shifted[x]

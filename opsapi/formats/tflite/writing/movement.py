@@ -94,7 +94,12 @@ def padded(w: Writer, x: Slot, widths: Any, code: Any) -> Slot:
 
 @moving(Reshape)
 def _reshape(w: Writer, _: Reshape, outputs: Infos, x: Slot) -> Results:
-    return w.copy(x, Slot(outputs[0]))
+    source = w.reshaped.get(x, x)
+    if source.shape == outputs[0].shape:
+        return source
+    y = w.copy(source, Slot(outputs[0]))
+    w.reshaped[y] = source
+    return y
 
 
 @moving(Transpose)

@@ -67,6 +67,9 @@ def _check_codes(family: str, x: TensorInfo, y: TensorInfo) -> None:
 def _softmax(w: Writer, layer: Softmax, outputs: Infos, x: Slot) -> Results:
     (y,) = outputs
     _check_codes("softmax", x.info, y)
+    if x.dtype.itemsize == 1:
+        step = layer.beta * float(x.info.coding().scale)
+        require(step > 2**-26, "the input's scale is too fine for LiteRT's SOFTMAX")
     return _along_last(w, "SOFTMAX", x, y, layer.axis, beta=layer.beta)
 
 

@@ -12,6 +12,8 @@ from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.writing.networks import serialize
 from opsapi.formats.tflite.writing.rounding import check_rounding
 from opsapi.network import Model, Network, Source
+from opsapi.network.layout import channels_last
+from opsapi.network.passes import simplified
 from opsapi.network.shapes import spelled
 
 
@@ -43,7 +45,8 @@ def _contents(model: Model, shapes: Sequence[Shape] | None) -> bytes:
         check_rounding(model)
         return data
     names = [info.name for info in (*model.inputs, *model.outputs)]
-    return serialize(_network(model, shapes), model.arithmetic, names)
+    network = channels_last(simplified(_network(model, shapes), model.arithmetic))
+    return serialize(network, model.arithmetic, names)
 
 
 def _as_read(model: Model) -> bytes | None:

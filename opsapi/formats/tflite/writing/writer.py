@@ -51,8 +51,10 @@ class Writer:
     def __init__(self, subgraphs: list[Subgraph]) -> None:
         self.subgraphs, self.number = subgraphs, len(subgraphs)
         self.graph = Subgraph()
-        self.origins: dict[Slot, Slot] = {}
-        """For a slot that holds the real values of another exactly, that other."""
+        self.reshaped: dict[Slot, Slot] = {}
+        """For the result of reshaping, the slot that was reshaped."""
+        self.shifted: dict[Slot, Slot] = {}
+        """For bytes that were shifted to another sign, the slot that they were in."""
         self.handles: dict[str, Slot] = {}
         """Those of resource variables, by name."""
         self._claimed: set[Slot] = set()
