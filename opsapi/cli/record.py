@@ -52,6 +52,8 @@ def record(
     if tflite and len(layers) != 1:
         raise click.UsageError("--tflite needs exactly one --layer.")
     destinations = [x for x in (output, c_header, words, tflite) if x]
+    if len({x.resolve() for x in destinations}) < len(destinations):
+        raise click.UsageError("Each thing to write needs a path of its own.")
     model = load(path)
     inputs = read(model, files)
     for written in destinations:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -16,6 +15,7 @@ import numpy as np
 from opsapi.arrays import Array, is_array, is_float
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
 from opsapi.network import flow
+from opsapi.network.adding import merged, one_layer
 from opsapi.network.control import Deferred
 from opsapi.network.evaluation import bound, evaluate, needed
 from opsapi.network.graph import (
@@ -32,7 +32,7 @@ from opsapi.network.graph import (
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads import Descriptor
 from opsapi.workloads.descriptor import blaming
-from opsapi.workloads.operands import check_descriptor, checked_outputs, in_order
+from opsapi.workloads.operands import check_descriptor, in_order
 
 __all__ = ["Network"]
 
@@ -110,7 +110,12 @@ class Network:
     def output(self, *tensors: Tensor, **named: Tensor) -> None:
         """Add outputs; a keyword names one."""
         self.outputs += map(self._own, tensors)
-        self.outputs += [self.label(self._own(y), name=n) for n, y in named.items()]
+        for name, y in named.items():
+            y = self._own(y)
+            if y in self.inputs or y in self.outputs:  # These keep their names.
+                y = self.add(Reinterpret(), y, like=y.declared, name=name)
+            y.name, self.labels[name] = name, y
+            self.outputs.append(y)
 
     def label(
         self, tensor: Tensor, /, *, name: str | None = None, index: int | None = None
@@ -169,15 +174,15 @@ class Network:
         given = [x if x is None else self._own(x) for x in inputs]
         named = {key: x if x is None else self._own(x) for key, x in named.items()}
         with blaming(descriptor):
-            operands = in_order(
-                descriptor, _merged(descriptor, given, named), (Tensor,)
-            )
-        convert = partial(_one_layer, descriptor, outputs, like, quantized)
+            operands = in_order(descriptor, merged(descriptor, given, named), (Tensor,))
+        convert = partial(one_layer, descriptor, outputs, like, quantized)
         if self._open:
-            results = convert(self, *operands)
+            results = convert(self, *(x and self._shaped(x) for x in operands))
         else:
             kind = type(descriptor).__name__
-            results = self._node(convert, operands, kind, name, None, [None])
+            declared = like if outputs is None else outputs
+            listed = declared if isinstance(declared, Sequence) else [declared]
+            results = self._node(convert, operands, kind, name, None, listed)
             self.label(results[0], name=self.nodes[-1].name)
         return results[0] if len(results) == 1 else results
 
@@ -469,66 +474,3 @@ def _setting(x: Tensor) -> bool:
     """Tell whether an input looks like a shape, an axis or a scale, and not data."""
     few = math.prod(x.shape) <= _LARGEST_SETTING
     return few and (len(x.shape) <= 1 or not (is_float(x.dtype) or x.info.quantized))
-
-
-def _merged(descriptor: Descriptor, given: list[Any], named: Mapping[str, Any]) -> Any:
-    """Join the inputs that came by position and by name."""
-    if not named:
-        return given
-    first = dict(
-        zip(inspect.signature(descriptor.infer).parameters, given, strict=False)
-    )
-    if len(first) < len(given) or first.keys() & named.keys():
-        raise ArgumentError("an input is given both by position and by name")
-    return first | dict(named)
-
-
-def _one_layer(
-    descriptor: Any,
-    outputs: Any,
-    like: Any,
-    quantized: tuple[float, int] | None,
-    net: Network,
-    *inputs: Tensor | None,
-) -> tuple[Tensor, ...]:
-    inputs = tuple(x and net._shaped(x) for x in inputs)
-    with blaming(descriptor):
-        inferred = descriptor.infer(*(x and x.info for x in inputs))
-        infos = checked_outputs(
-            descriptor, _wanted(inferred, outputs, like, quantized), inferred
-        )
-        if hasattr(descriptor, "check_constants"):
-            descriptor.check_constants([x and _operand(net, x) for x in inputs])
-    return net.append(descriptor, inputs, infos)
-
-
-def _operand(net: Network, x: Tensor) -> Constant | TensorInfo:
-    """Show a descriptor the values of an input that could be indices."""
-    plain = x.decided and not (is_float(x.dtype) or x.info.quantized)
-    return Constant(net.known(x)) if plain else x.info
-
-
-def _wanted(
-    inferred: Infos, outputs: Any, like: Any, quantized: tuple[float, int] | None
-) -> Any:
-    if sum(option is not None for option in (outputs, like, quantized)) > 1:
-        raise ArgumentError("give just one of outputs, like and quantized")
-    if quantized is not None:
-        scale, zero_point = quantized
-        return [
-            TensorInfo(y.shape, y.dtype, scale=scale, zero_point=zero_point)
-            for y in inferred
-        ]
-    if like is None:
-        return [outputs] if isinstance(outputs, TensorInfo) else outputs
-    models = [like] * len(inferred) if isinstance(like, TensorInfo) else like
-    if len(models) != len(inferred):
-        raise ArgumentError(f"has {len(inferred)} outputs, not {len(models)}")
-    return [
-        y if model is None else _reshaped(model, y)
-        for model, y in zip(models, inferred, strict=True)
-    ]
-
-
-def _reshaped(model: TensorInfo, y: TensorInfo) -> TensorInfo:
-    return model if model.shape == y.shape else replace(model, shape=y.shape)

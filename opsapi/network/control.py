@@ -6,7 +6,7 @@ In place of ``bind``, each has ``controlling(layer, arithmetic, prepare)``, wher
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -138,6 +138,11 @@ class Deferred:
                 name=layer.name,
                 outputs=wanted,
             )
+            if len(results) != len(wanted):
+                raise ModelError(
+                    f"{layer.name!r} has {len(results)} outputs but {len(wanted)} were "
+                    "declared; after a shape that depends on data, list them in like="
+                )
             tensors = [*results, *(net.state[name] for name in self.variables)]
             return tuple(
                 net.known(y) if declared.shaped else net.described(y)
@@ -147,15 +152,15 @@ class Deferred:
         return run
 
 
-def used_within(layer: Layer) -> Iterator[Tensor]:
-    """Yield each tensor that the networks of a branch or a loop read or give."""
-    for role in ("then", "otherwise", "condition", "body"):
-        if isinstance(layer.descriptor, If | While) and (
-            net := getattr(layer.descriptor, role, None)
-        ):
-            yield from net.outputs
-            for inner in net.layers:
-                yield from (*inner.operands, *used_within(inner))
+def networks_in(layer: Layer) -> list[Network]:
+    """List the networks that a layer holds, and those that their layers hold."""
+    held: list[Network | None] = []
+    if isinstance(layer.descriptor, If):
+        held = [layer.descriptor.then, layer.descriptor.otherwise]
+    elif isinstance(layer.descriptor, While):
+        held = [layer.descriptor.condition, layer.descriptor.body]
+    nets = [net for net in held if net]
+    return nets + [deep for net in nets for x in net.layers for deep in networks_in(x)]
 
 
 def _constant(net: Network, tensor: Tensor, held: Any) -> Tensor:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from opsapi.arrays import checks
 from opsapi.errors import ArgumentError
 from opsapi.network.control import If, While, check_trips, holds
 from opsapi.network.evaluation import needed
@@ -61,6 +62,8 @@ def loop(
 ) -> Tensors:
     if condition is None and trips is None:
         raise ArgumentError("a loop needs a condition, or a number of trips")
+    if trips is not None:
+        trips = checks.integer("trips", trips, least=0)
     with suppress(Undecided):
         return _while_layer(net, condition, body, inputs, trips)
     return _unrolled(net, condition, body, inputs, trips)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from opsapi.arrays import (
     assign,
     dtype_of,
     namespace,
+    overlaps,
     place_of,
 )
 from opsapi.arrays.places import with_64_bits, zeros
@@ -23,6 +24,9 @@ from opsapi.backends import Backend, Runner
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError
 from opsapi.network.builder import Network
+from opsapi.network.control import networks_in
+from opsapi.network.evaluation import bound, needed
+from opsapi.network.graph import Tensor
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
@@ -58,24 +62,26 @@ class Instance:
         """Bind every layer, so that one that cannot run is refused now."""
         for layer in self.plan.network.layers:
             self.plan.function_of(layer)
+            for net in networks_in(layer):
+                for inner in needed(net.outputs, partial(_outside, net))[0]:
+                    bound(inner, self.plan.network.arithmetic)
 
-    def with_state(
-        self, memory: WorkingMemory, count: int | None, shared: WorkingMemory | None
-    ) -> WorkingMemory:
-        """Add the variables to a memory: those of ``shared``, and new ones."""
-        place, state = place_of(memory.scratch), {}
+    def state_in(self, memory: WorkingMemory, count: int | None) -> Arrays:
+        """Return a memory's variables. Any that it lacks are added, as they start."""
         for name, initial in zip(self.network.variables, self.initial, strict=True):
             shape = initial.shape if count is None else (count, *initial.shape)
-            state[name] = zeros(Spec(shape, initial.dtype), place)
-            assign(state[name], initial)
-            held = shared.state.get(name, state[name]) if shared else state[name]
+            if name not in memory.state:
+                held = zeros(Spec(shape, initial.dtype), place_of(memory.scratch))
+                assign(held, initial)
+                memory._state[name] = held
+            memory._initial[name], held = initial, memory.state[name]
             if (tuple(held.shape), dtype_of(held)) != (shape, initial.dtype):
-                raise ArgumentError(f"the two memories differ in the variable {name!r}")
-            state[name] = held
-        direct = count is None and memory.stream is None
-        runner = memory._prepared.runner
-        attempt = self.attempt(runner, tuple(state.values())) if direct else declined
-        return replace(memory, state=state, _initial=self.initial, _attempt=attempt)
+                raise ArgumentError(
+                    f"the memory's variable {name!r} is {dtype_of(held)}"
+                    f"{list(held.shape)}, not {Spec(shape, initial.dtype)}; for "
+                    "another number of samples, use working_memory(samples=...)"
+                )
+        return tuple(memory.state[name] for name in self.network.variables)
 
     def prepared(self, place: Place | None) -> Prepared:
         if self._selection is None:
@@ -159,7 +165,7 @@ class Instance:
                 [np.zeros(stacked(y.shape, 0), y.dtype) for y in infos], runner.place
             )
         offers = None
-        if out and all(getattr(y, "flags", None) and y.flags.c_contiguous for y in out):
+        if out and all(_splits(y, arrays) for y in out):
             offers = tuple(
                 y.reshape(count, *info.shape)
                 for y, info in zip(out, infos, strict=True)
@@ -175,6 +181,16 @@ class Instance:
             namespace(y).reshape(y, stacked(info.shape, count))
             for y, info in zip(results, infos, strict=True)
         )
+
+
+def _splits(y: Array, inputs: Arrays) -> bool:
+    """Tell whether samples can be written into parts of an array as they are done."""
+    packed = hasattr(y, "flags") and y.flags.c_contiguous
+    return packed and not any(overlaps(y, x) for x in inputs)
+
+
+def _outside(net: Network, x: Tensor) -> bool:
+    return x.network is not net
 
 
 def _apart(x: Array, info: TensorInfo, count: int) -> Array:

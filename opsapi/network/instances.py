@@ -104,6 +104,10 @@ class Instances:
             _keep(self._kept, key, instance, MOST_KEPT)
             return instance
 
+    def empty(self) -> Instance:
+        """Return one that computes nothing, but knows the backend."""
+        return Instance(Network(), self._arithmetic, None, self._choice)
+
     def _built(self, key: Any, values: dict[int, Any]) -> Instance:
         source = self._source
         net = (

@@ -36,7 +36,7 @@ from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
 from opsapi.network.steps import Step
 from opsapi.quant import Arithmetic, TensorInfo
-from opsapi.workloads.execution import Executable, WorkingMemory
+from opsapi.workloads.execution import Executable, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared
 
 __all__ = ["Model"]
@@ -218,7 +218,7 @@ class Model(Executable):
             )
         if memory is not None:
             self._check_memory(memory)
-        state = self._state(instance, None, memory) or instance.initial
+        state = instance.state_in(memory, None) if memory else instance.initial
         arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
         return record(instance.network, arrays, self.options, Model)
 
@@ -239,24 +239,30 @@ class Model(Executable):
         if samples is not None:
             samples = checks.integer("samples", samples, least=1)
             shapes = tuple(stacked(s, samples) if s[:1] == (1,) else s for s in shapes)
-        instance, count = self._resolved(shapes)
-        prepared = instance.prepared(None)
+        if state is not None and not isinstance(state, WorkingMemory):
+            raise ArgumentTypeError(f"state must be a working memory, not {state!r}")
+        try:
+            instance, count = self._resolved(shapes)
+        except NeedsData:  # Its outputs and its state must wait for a call.
+            instance, count = self._instances.empty(), None
         memory = self._memory(
-            prepared,
-            [
-                Spec(shape, x.dtype)
-                for shape, x in zip(shapes, self.inputs, strict=True)
-            ],
+            instance.prepared(None),
+            [Spec(s, x.dtype) for s, x in zip(shapes, self.inputs, strict=True)],
             [y.spec for y in instance.stacked_outputs(count) or ()],
         )
-        return instance.with_state(memory, count, state)
+        memory._state.update(state.state if state else {})
+        held, runner = instance.state_in(memory, count), memory._prepared.runner
+        direct = count is None and memory.stream is None and bool(memory.outputs)
+        return replace(
+            memory, _attempt=instance.attempt(runner, held) if direct else declined
+        )
 
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None
     ) -> Arrays:
         self._check("input", inputs, self.inputs, shapes=False)
         instance, count = self._resolved(inputs)
-        state = self._state(instance, count, memory)
+        state = instance.state_in(memory, count) if memory else None
         infos = instance.stacked_outputs(count)
         targets = (
             None if out is None or infos is None else self._checked_out(out, infos)
@@ -305,22 +311,6 @@ class Model(Executable):
             return self._instances.for_call(self.input_ports, shapes, given)
         except (ArgumentError, *UNBUILDABLE) as error:
             raise type(error)(f"{self.name}: {error}") from None
-
-    def _state(
-        self, instance: Instance, count: int | None, memory: WorkingMemory | None
-    ) -> Arrays | None:
-        if memory is None or not instance.initial:
-            return None
-        state = tuple(memory.state.values())
-        shapes = [
-            x.shape if count is None else (count, *x.shape) for x in instance.initial
-        ]
-        if [tuple(x.shape) for x in state] != shapes:
-            raise ArgumentError(
-                f"{self.name}: this memory holds the state of another number of "
-                "samples; make one with working_memory(samples=...)"
-            )
-        return state
 
 
 def _restored(file: Any, signature: str | None, options: dict[str, Any]) -> Model:

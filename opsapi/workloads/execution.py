@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,9 +55,8 @@ def declined(inputs: Arrays, out: Any, scratch: Array) -> None:
 class WorkingMemory:
     """One caller's own buffers, and on a GPU its own stream.
 
-    Write into ``inputs`` in place, execute, and read ``outputs``. ``state`` holds a
-    model's variables by name, from one call to the next. Two calls must not use the
-    same memory at once.
+    Write into ``inputs`` in place, execute, and read ``outputs``. Two calls must not
+    use the same memory at once.
     """
 
     inputs: Arrays
@@ -66,13 +66,18 @@ class WorkingMemory:
     _owner: int
     _prepared: Prepared
     _attempt: Attempt
-    state: Mapping[str, Array] = field(default_factory=dict)
-    _initial: Arrays = ()
+    _state: dict[str, Array] = field(default_factory=dict)
+    _initial: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def state(self) -> Mapping[str, Array]:
+        """A model's variables by name, from one call to the next. Write in place."""
+        return MappingProxyType(self._state)
 
     def reset(self) -> None:
         """Give the variables the values that they start from."""
-        for held, initial in zip(self.state.values(), self._initial, strict=True):
-            assign(held, initial)
+        for name, initial in self._initial.items():
+            assign(self.state[name], initial)
 
 
 class Executable(ABC):

@@ -174,9 +174,10 @@ def _files(folder: Path, encoding: str) -> set[str]:
 
 
 def _array(path: Path, info: TensorInfo) -> Array:
-    mapped = (
-        np.lib.format.open_memmap(path, "r") if 0 not in info.shape else np.load(path)
-    )
+    try:  # Mapped, so that a header cannot ask for more memory than its file has.
+        mapped = np.lib.format.open_memmap(path, "r")
+    except ValueError as error:
+        raise ArgumentError(f"{path.name}: {error}") from None
     array = mapped.view(BFLOAT16) if info.dtype == BFLOAT16 else mapped
     if (array.shape, array.dtype) != info.spec:
         raise ArgumentError(f"{path.name} does not hold {info.spec}")

@@ -36,7 +36,7 @@ def c_header(archive: Archive, prefix: str) -> Iterator[str]:
         yield "\n" + "".join(map(_comment, entry.get("names", ())))
         yield from _tensor(f"{prefix}_{name}", array, archive.infos[name])
     for layer in manifest["layers"]:
-        yield from _layer(f"{prefix}_layer{layer['position']}", layer, prefix)
+        yield from _layer(layer, archive, prefix)
     yield f"\n#endif /* {guard} */\n"
 
 
@@ -54,16 +54,31 @@ def _tensor(name: str, array: Array, info: TensorInfo) -> Iterator[str]:
     yield from _array(name, array)
 
 
-def _layer(name: str, layer: Mapping[str, Any], prefix: str) -> Iterator[str]:
+def _layer(layer: Mapping[str, Any], archive: Archive, prefix: str) -> Iterator[str]:
     """Let a test bench reach a layer's tensors by their roles."""
+    name = f"{prefix}_layer{layer['position']}"
     yield "\n" + _comment([layer["kind"], layer["name"]])
     for role in ("input", "output"):
         for k, target in enumerate(layer[f"{role}s"]):
             if target is not None:
-                yield f"#define {name}_{role.upper()}{k} {prefix}_{target}\n"
+                alias = f"{name}_{role.upper()}{k}"
+                for suffix in _suffixes(archive.infos[target]):
+                    yield f"#define {alias}{suffix} {prefix}_{target}{suffix}\n"
     for side, end in zip(("MIN", "MAX"), layer["clamp"] or (), strict=False):
         if isinstance(end, int | float):
             yield f"#define {name}_CLAMP_{side} ({end!r})\n"
+
+
+def _suffixes(info: TensorInfo) -> list[str]:
+    quantization = ["_SCALES", "_ZERO_POINTS"] * info.quantized
+    return [
+        "",
+        "_SIZE",
+        "_RANK",
+        "_SHAPE",
+        *quantization,
+        *["_AXIS"] * (info.axis is not None),
+    ]
 
 
 def _array(name: str, array: Array) -> Iterator[str]:

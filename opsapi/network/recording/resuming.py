@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError
 from opsapi.network.builder import Network
-from opsapi.network.control import used_within
+from opsapi.network.control import networks_in
 from opsapi.network.evaluation import measures, needed
 from opsapi.network.graph import Node, Tensor
 
@@ -54,7 +54,9 @@ def _check_not_built_in(node: Node, changed: set[Tensor]) -> None:
     unread = [
         x for x in node.inputs if x not in read and x and id(x.stored) not in storage
     ]
-    for x in (*unread, *(x for layer in node.layers for x in used_within(layer))):
+    for net in (net for layer in node.layers for net in networks_in(layer)):
+        unread += [*net.outputs, *(x for layer in net.layers for x in layer.operands)]
+    for x in unread:
         if x.decided and x in changed:
             raise ArgumentError(
                 f"{x} cannot be replaced: layer {node.position} ({node.kind}) was "

@@ -1,0 +1,302 @@
+import copy
+import os
+import pickle
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import ROOT, python
+from numpy.testing import assert_array_equal
+
+import opsapi
+from network.nets import ADD, MUL, classifier, codes, floats, running_sum, source
+from opsapi import ArgumentError, ArgumentTypeError, Model, Network, TensorInfo, quant
+from opsapi import workloads as w
+from opsapi.backends import EagerBackend
+from opsapi.network.instances import MOST_KEPT
+
+
+def singles(x):
+    model = Model(classifier(), backend="numpy")
+    return np.concatenate([model.execute(sample[None])[0] for sample in x])
+
+
+def test_a_model_gives_what_its_workloads_give(sampled):
+    net, y = classifier(), codes()
+    for layer in net.layers:
+        inputs = [x.info if not x.decided else as_constant(x) for x in layer.operands]
+        outputs = [layer.outputs[0].info]
+        work = opsapi.Workload(
+            layer.descriptor, inputs, outputs, arithmetic="litert", backend="numpy"
+        )
+        (y,) = work.execute(*[y] * len(work.inputs))
+    assert_array_equal(Model(net, backend=sampled).execute(codes())[0], y, strict=True)
+
+
+def as_constant(x):
+    return opsapi.Constant(x.stored, scale=x.info.scale, axis=x.info.axis)
+
+
+@pytest.mark.parametrize("count", [0, 7])
+def test_stacked_samples_give_the_single_results(sampled, count):
+    model, x = Model(classifier(), backend=sampled), codes(7)
+    assert_array_equal(model.execute(x[:count])[0], singles(x)[:count], strict=True)
+    for out in np.zeros((count, 7), "int8"), np.zeros((count, 14), "int8")[:, ::2]:
+        assert model.execute(x[:count], out=out)[0] is out
+        assert_array_equal(out, singles(x)[:count])
+
+
+def test_a_batch_of_one_baked_into_a_reshape():
+    net = Network()
+    net.output(net.add(w.Reshape(shape=(1, 4)), net.input(floats(1, 2, 2))))
+    x = np.arange(12, dtype="float32").reshape(3, 2, 2)
+    assert_array_equal(Model(net).execute(x)[0], x.reshape(3, 4), strict=True)
+
+
+def test_samples_are_reduced_one_by_one_and_share_other_inputs():
+    net = Network()
+    product = net.add(MUL, net.input(floats(1, 2)), net.input(floats(2)))
+    net.output(net.add(w.Reduce(operation="sum", axes=None), product))
+    (y,) = Model(net).execute(np.float32([[1, 2], [3, 4]]), np.float32([1, 10]))
+    assert y.tolist() == [21, 43]
+
+
+def test_stacked_out_may_overlap_the_input():
+    net = Network()
+    x = net.input(floats(1, 2))
+    net.output(net.add(ADD, x, x))
+    rows = np.arange(8, dtype="float32").reshape(4, 2)
+    Model(net).execute(rows[:3], out=rows[1:])
+    assert rows[1:].ravel().tolist() == [0, 2, 4, 6, 8, 10]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "message"),
+    [
+        ((), ArgumentTypeError, "takes 1 input"),
+        ((codes().astype("uint8"),), ArgumentTypeError, "int8 .* got uint8"),
+        ((codes().astype("float32"),), ArgumentTypeError, "TensorInfo.quantize"),
+        ((codes()[0],), ArgumentError, r"shape \(1, 5, 6, 3\).* got \(5, 6, 3\)"),
+        ((codes(2)[:, :4],), ArgumentError, r"got \(2, 4, 6, 3\)"),
+        ((codes().tolist(),), ArgumentTypeError, "got list"),
+        (({"picture": codes()},), ArgumentTypeError, "'image'.*'picture'"),
+    ],
+)
+def test_wrong_inputs_are_named_in_one_line(inputs, error, message):
+    model = Model(classifier())
+    model.execute(codes())
+    with pytest.raises(error, match=message) as caught:
+        model.execute(*inputs)
+    assert "\n" not in str(caught.value)
+
+
+def test_inputs_need_the_same_number_of_samples():
+    net = Network()
+    net.output(net.add(ADD, net.input(floats(1, 2)), net.input(floats(1, 2))))
+    with pytest.raises(ArgumentError, match="same number of samples"):
+        Model(net).execute(np.ones((3, 2), "float32"), np.ones((1, 2), "float32"))
+
+
+def test_inputs_and_outputs_go_by_name():
+    model, x = Model(classifier()), codes()
+    assert_array_equal(model.execute(image=x)[0], singles(x))
+    assert_array_equal(model.execute_async({"image": x}).result()[0], singles(x))
+    assert_array_equal(model.run(x)["scores"], singles(x))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_outputs_are_fresh_even_if_nothing_computes_them(backend):
+    net = Network()
+    x, c = net.input(floats(2)), net.constant(np.float32([7]))
+    net.output(x, x, c)
+    model, given = Model(net, backend=backend), np.float32([1, 2])
+    for y in model.execute(given):
+        y += 1
+    assert [y.tolist() for y in model.execute(given)] == [[1, 2], [1, 2], [7]]
+
+
+def test_state_restarts_unless_the_memory_is_passed_again(sampled):
+    model, x = Model(running_sum(), backend=sampled), np.float32([[1, 2]])
+    memory, other = model.working_memory(), model.working_memory()
+
+    def total(**options):
+        return model.execute(x, **options)[0].tolist()
+
+    assert total() == total() == total(memory=memory) == [[11, 22]]
+    assert total(memory=memory) == [[12, 24]]
+    assert total(memory=other) == total() == [[11, 22]]
+    memory.reset()
+    assert total(memory=memory) == [[11, 22]]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_each_stacked_sample_has_its_own_state(backend):
+    model, x = Model(running_sum(), backend=backend), np.float32([[1, 2], [3, 4]])
+    assert model.execute(x)[0].tolist() == [[11, 22], [13, 24]]
+    memory = model.working_memory(samples=2)
+    memory.inputs[0][...] = x
+    model.execute(memory=memory), model.execute(memory=memory)
+    assert memory.outputs[0].tolist() == [[12, 24], [16, 28]]
+    with pytest.raises(ArgumentError, match="another number of samples"):
+        model.execute(x, memory=model.working_memory())
+    with pytest.raises(ArgumentError, match="another number of samples"):
+        model.execute(x[:1], memory=memory)
+
+
+def test_two_models_may_share_state():
+    first, second, x = Model(running_sum()), Model(running_sum()), np.float32([[1, 2]])
+    memory = first.working_memory()
+    first.execute(x, memory=memory)
+    (y,) = second.execute(x, memory=second.working_memory(state=memory))
+    assert y.tolist() == memory.state["sum"].tolist() == [[12, 24]]
+
+
+def test_an_open_dimension_is_built_once_per_shape_and_few_are_kept():
+    built = []
+
+    def build(net, x):
+        built.append(x.shape[0])
+        return net.add(w.Reduce(operation="sum", axes=None), x)
+
+    model = Model(source(build, ("float32", (None,))), backend="numpy")
+    lengths = [5, 3, 5, *range(10, 10 + MOST_KEPT), 5]
+    assert [model.execute(np.ones(n, "float32"))[0] for n in lengths] == lengths
+    assert (built.count(3), built.count(5)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "shape"),
+    [((1, 6, 2), (3, 6, 2)), ((1, -1, 2), (3, 6, 2)), ((1, -1, 12), (1, 3, 12))],
+    ids=["baked", "baked but for -1", "a sequence"],
+)
+def test_an_open_batch_of_images_that_a_reshape_takes_for_one(target, shape):
+    def build(net, x):
+        return net.add(w.Reshape(shape=target), x)
+
+    model = Model(source(build, ("float32", (None, 2, 3, 2))), backend="numpy")
+    assert model.execute(np.ones((3, 2, 3, 2), "float32"))[0].shape == shape
+
+
+def test_an_input_may_decide_a_shape():
+    def reshape(net, x, shape):
+        return net.add(w.Reshape(shape=tuple(net.known(shape).tolist())), x)
+
+    def build(net, *inputs):
+        return net.node(reshape, *inputs, kind="Reshape", outputs=[None])
+
+    model = Model(source(build, ("float32", (2, 3)), ("int32", (2,))), backend="cpu")
+    x, shape = np.ones((2, 3), "float32"), np.int32([3, 2])
+    assert model.execute(x, shape)[0].shape == (3, 2)
+    shape[:] = 1, 6
+    assert model.execute(x, shape)[0].shape == (1, 6)
+    with pytest.raises(opsapi.ModelError, match=r"operator 0 \(Reshape\)"):
+        model.execute(x, np.int32([4, 2]))
+    memory = model.working_memory()
+    assert model.execute(x, shape, memory=memory)[0].shape == (1, 6)
+
+
+def mixed():
+    net = classifier()
+    real = net.add(w.Dequantize(), net.outputs.pop(), name="real")
+    square = net.add(MUL, real, real, name="square")
+    again = net.add(w.Quantize(), square, quantized=(4.0, 0), name="again")
+    net.output(net.add(ADD, again, again, quantized=(8.0, 0), name="last"))
+    return net
+
+
+def integer_backend():
+    example = ROOT / "examples" / "integer_backend" / "integer_backend.py"
+    return runpy.run_path(str(example))["IntegerBackend"](name="integer")
+
+
+def test_each_layer_goes_to_the_first_backend_that_takes_it():
+    model = Model(mixed(), backend=[integer_backend(), "cpu"])
+    split = [(s.prepared.backend.name, s.layers[-1].name) for s in model.steps()]
+    assert split == [("integer", "real"), ("cpu", "again"), ("integer", "last")]
+    why = (
+        "square (ElementwiseBinary)\n    backend 'integer' declined: input 0 is float32"
+    )
+    assert why in model.explain()
+    x = codes(3)
+    assert_array_equal(model.execute(x), Model(mixed(), backend="numpy").execute(x))
+
+
+def test_an_absent_backend_is_passed_over_but_never_replaced():
+    absent = EagerBackend(name="absent", library="no_such_library")
+    model = Model(classifier(), backend=[absent, "numpy"])
+    assert model.backend == "numpy"
+    assert "backend 'absent' declined" in model.explain()
+    with pytest.raises(opsapi.BackendError, match="no_such_library"):
+        Model(classifier(), backend=absent)
+
+
+def test_a_lone_backend_names_the_layer_that_it_declines():
+    net = Network()
+    x = net.input(floats(2))
+    net.output(net.add(ADD, x, x, name="sum"))
+    with pytest.raises(opsapi.BackendError, match="layer 'sum'.*not an integer"):
+        Model(net, backend=integer_backend())
+
+
+def test_results_come_back_in_the_library_of_the_input():
+    torch = pytest.importorskip("torch")
+    model = Model(classifier())
+    (y,) = model.execute(torch.asarray(codes(2)))
+    assert (type(y), model.backend) == (torch.Tensor, "torch")
+    assert_array_equal(y, singles(codes(2)))
+
+
+def test_a_layer_may_have_its_own_rule():
+    profile = opsapi.Arithmetic.named("litert")
+    for layer, differs in ("conv", True), ("twice", False):
+        derived = profile.derive(layer=layer, convolution=quant.ShortMultiplier())
+        (y,) = Model(classifier(), arithmetic=derived, backend="numpy").execute(codes())
+        assert np.any(y != singles(codes())) == differs
+
+
+def test_copies_and_profiles():
+    model, x = Model(classifier(), backend="cpu", name="tiny"), codes(2)
+    for twin in pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
+        with opsapi.profile() as profile:
+            (y,) = twin.execute(x)
+        assert_array_equal(y, singles(x))
+        assert [(e.name, e.backend) for e in profile.events] == [("tiny", "cpu")]
+
+
+def test_a_deep_network_pickles():
+    net = Network()
+    y = x = net.input(TensorInfo((), "int32"))
+    for _ in range(600):
+        y = net.add(ADD, y, x)
+    net.output(y)
+    twin = pickle.loads(pickle.dumps(Model(net, backend="numpy")))
+    assert twin.execute(np.array(1, "int32")) == (601,)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_threads_share_a_model(backend):
+    model, x = Model(classifier(), backend=backend), codes(64)
+    batches = [x[k : k + 1 + k % 2] for k in range(63)]
+    with ThreadPoolExecutor(4) as pool:
+        results = [y for (y,) in pool.map(model.execute, batches)]
+    assert_array_equal(np.concatenate(results), singles(np.concatenate(batches)))
+
+
+FORKING = """
+import os, sys
+sys.path.append("tests")
+from network.nets import classifier, codes
+from opsapi import Model
+model = Model(classifier(), backend="cpu", threads=2)
+(before,) = model.execute_async(codes(300)).result()
+if os.fork() == 0:
+    (after,) = model.execute_async(codes(300)).result()
+    os._exit(int((before != after).any()))
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_process_runs_a_model_after_its_parent():
+    assert python(FORKING) == "0\n"
