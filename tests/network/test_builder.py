@@ -83,7 +83,7 @@ def test_a_missing_scale_is_refused_when_the_model_is_made():
     net = Network()
     x = net.input(X)
     net.output(net.add(ADD, x, x, name="sum"))
-    with pytest.raises(DescriptorError, match="layer 'sum'.*scale"):
+    with pytest.raises(DescriptorError, match=r"layer 'sum'.*scale"):
         Model(net)
 
 

@@ -52,7 +52,7 @@ def test_a_foreign_file_is_named_in_one_line(tmp_path, data, cause):
 
 
 def test_a_missing_file_is_both_kinds_of_error(tmp_path):
-    with pytest.raises(FileNotFoundError, match="none.tflite: No such file") as caught:
+    with pytest.raises(FileNotFoundError, match=r"none.tflite: No such file") as caught:
         opsapi.load(tmp_path / "none.tflite")
     assert isinstance(caught.value, ModelError)
     with pytest.raises(ModelError, match="directory"):

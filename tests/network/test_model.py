@@ -235,7 +235,7 @@ def test_a_lone_backend_names_the_layer_that_it_declines():
     net = Network()
     x = net.input(floats(2))
     net.output(net.add(ADD, x, x, name="sum"))
-    with pytest.raises(opsapi.BackendError, match="layer 'sum'.*not an integer"):
+    with pytest.raises(opsapi.BackendError, match=r"layer 'sum'.*not an integer"):
         Model(net, backend=integer_backend())
 
 
