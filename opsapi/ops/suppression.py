@@ -63,7 +63,7 @@ def non_max_suppression(
     def step(state: Arrays, _: Arrays) -> tuple[Arrays, Arrays]:
         live = xp.where(state[0] > least, state[0], -math.inf)
         pick = astype(xp.argmax(live, axis=2), INT32)
-        overlap = _overlaps(corners, gather(corners, pick, axis=1, batch_dims=1))
+        overlap = overlaps(corners, gather(corners, pick, axis=1, batch_dims=1))
         struck = overlap >= limit if inclusive else overlap > limit
         after = _decayed(live, overlap, *spread) if spread else live
         after = xp.where(struck | (places == pick[..., None]), -math.inf, after)
@@ -94,7 +94,7 @@ def _check_shapes(boxes: Array, scores: Array, numbers: list[Array]) -> None:
         raise ArgumentError("each threshold, and sigma, must be a single number")
 
 
-def _overlaps(boxes: Array, picked: Array) -> Array:
+def overlaps(boxes: Array, picked: Array) -> Array:
     """Return the intersections over union (B, C, N). An empty box meets none."""
     xp, pairs = namespace(boxes), (boxes[:, None, :, :], picked[:, :, None, :])
     shared, areas = 1.0, [1.0, 1.0]

@@ -1,14 +1,17 @@
-"""The descriptor of non-maximum suppression."""
+"""Descriptors of non-maximum suppression."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from opsapi import ops
-from opsapi.quant import TensorInfo
-from opsapi.workloads.forwarding import Described, Forwarding, Omissible
+from opsapi.arrays import Array
+from opsapi.ops.fixed_point.heap_suppression import heap_suppression
+from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+from opsapi.workloads.forwarding import Described, Forwarding, Omissible, check_unscaled
 
-__all__ = ["NonMaxSuppression"]
+__all__ = ["HeapSuppression", "NonMaxSuppression"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,3 +32,21 @@ class NonMaxSuppression(Forwarding):
         sigma: Omissible = None,
     ) -> Described:
         return self._infer(boxes, scores, iou_threshold, score_threshold, sigma)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeapSuppression(NonMaxSuppression):
+    """`NonMaxSuppression`, with equal scores in the order that LiteRT takes them."""
+
+    on_host: ClassVar[bool] = True
+
+    def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
+        check_unscaled(*outputs)
+        names = "iou_threshold", "score_threshold", "sigma"
+        given = [name for name, x in zip(names, inputs[2:], strict=False) if x]
+
+        def run(boxes: Array, scores: Array, *numbers: Array) -> tuple[Array, ...]:
+            named = dict(zip(given, numbers, strict=True))
+            return heap_suppression(boxes, scores, **named, **self._fields())
+
+        return run

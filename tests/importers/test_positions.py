@@ -191,14 +191,22 @@ def test_a_shape_that_depends_on_data_passes_through_later_operators(dtype):
 def test_non_max_suppression(sigma, given):
     rng = np.random.default_rng(0)
     boxes, scores = fed(rng.random((60, 4)), "float32"), fed(rng.random(60), "float32")
+    scores.array = np.round(scores.array * 8) / 8  # As if dequantized, with many ties.
     numbers = [given(n, "float32") for n in (0.3, 0.25, sigma) if n is not None]
     outputs = [blank("int32"), *[blank()] * (sigma is not None), blank("int32")]
     name = f"NON_MAX_SUPPRESSION_V{4 + (sigma is not None)}"
     for most in (5, 70):
-        check(
-            operator(name, boxes, scores, given(most), *numbers, gives=outputs),
-            close=True,
-        )
+        check(operator(name, boxes, scores, given(most), *numbers, gives=outputs))
+
+
+def test_a_box_with_no_area_is_picked_once():
+    boxes, scores = fed([[0, 0, 0, 1], [0, 0, 1, 1]], "f4"), fed([0.9, 0.8], "f4")
+    inputs = boxes, scores, fixed(3), fixed(0.5, "f4"), fixed(0, "f4")
+    outputs = [blank("int32"), blank("int32")]
+    suppression = operator("NON_MAX_SUPPRESSION_V4", *inputs, gives=outputs)
+    assert [y.tolist() for y in run(suppression)] == [[0, 1, 0], 2]
+    with pytest.raises(AssertionError):
+        check(suppression)
 
 
 def test_bad_parameters_are_refused():

@@ -42,7 +42,7 @@ def _non_max_suppression(op: Node) -> Results:
     boxes, scores, most, *numbers = op.inputs(6 if soft else 5)
     size = op.integer(most)
     picks, kept, count = op.steps(
-        workloads.NonMaxSuppression(max_boxes=size, inclusive=True),
+        workloads.HeapSuppression(max_boxes=size, inclusive=True),
         op.reshaped(boxes, (1, *op.shape(boxes, rank=2))),
         op.reshaped(scores, (1, 1, *op.shape(scores, rank=1))),
         *numbers,
