@@ -195,6 +195,12 @@ def cell_scale(scale):
     return partial(small, "int8", changes={"cell": {"scale": scale}})
 
 
+@pytest.mark.parametrize("exponent", [-16, -19, -24])
+def test_micro_takes_a_fine_cell_state(exponent):
+    layer = cell_scale(2.0**exponent)()
+    assert_same_bits(ours("tflm", layer)[0], theirs("tflm", layer)[0])
+
+
 FAULTS = {
     "peepholes of the output's length": (
         "litert",
@@ -231,6 +237,8 @@ def test_faults_are_not_copied(fault):
     near = 4 if layer.inputs["x"].scale else 0.02  # Codes; or what 8-bit rows cost.
     right = ours("armnn", layer)[0].astype("f8")
     assert np.abs(ours(runtime, layer)[0] - right).max() <= near
+    if fault == "a projection that widens":
+        return  # What an overrun does depends on what lies behind the buffer.
     with suppress(Aborted):
         assert not np.abs(theirs(runtime, layer)[0] - right).max() <= near
 

@@ -207,6 +207,14 @@ def test_a_dead_channel_may_have_a_scale_of_zero():
     assert_like_litert(*integer_layer(scales, scales / 2))
 
 
+def test_int16_that_was_always_zero_has_a_scale_of_zero():
+    """The converter writes this for the first state of an unrolled recurrence."""
+    state, x = constant([0] * 4, "int16", 0.0), tensor((4,), "int16", 0.01)
+    product = binary("MUL", state, x, tensor((4,), "int16", 3e-43))
+    total = binary("ADD", x, *product.outputs, tensor((4,), "int16", 0.02))
+    assert_like_litert(model_of(product, total), [np.int16([-900, 7, 0, 31000])])
+
+
 def test_a_bias_may_name_the_axis_of_its_weights():
     model, inputs = integer_layer(np.arange(1, 7) / 50, np.arange(1, 7) / 100)
     (expected,) = assert_like_litert(model, inputs)

@@ -54,12 +54,13 @@ def _parameters(entry: Entry, rank: int) -> dict[str, Any]:
     if entry.quantization is None:
         return {}
     scales, zero_points, axis = entry.quantization
-    if not scales.any() and not (entry.data.size and scales.size > 1):
+    dead = entry.type == "INT16" or (entry.data.size and scales.size > 1)
+    if not (scales.any() or dead):
         return {}  # Converters write a scale of 0 for "none".
-    if entry.data.size:
-        # The scale of a dead channel can underflow. The least one has the same effect.
-        least = np.finfo(FLOAT32).tiny
-        scales = np.where((scales >= 0) & (scales < least), least, scales)
+    # The scale of a dead channel, or of a tensor that was always zero, can underflow.
+    # The least one has the same effect.
+    least = np.finfo(FLOAT32).tiny
+    scales = np.where((scales >= 0) & (scales < least), least, scales)
     return {
         "scale": scales,
         "zero_point": zero_points if zero_points.any() else 0,

@@ -70,11 +70,13 @@ class TableCell(IntegerCell):
 
     def sum_scaler(self, scales: list[Any], target: Any) -> Map:
         rule = self.rule.wide if self.tensors.x.dtype == INT16 else self.rule.rescale
-        scale = int32_scaler(rule, scales, target)
-        return (lambda x: short(scale(x))) if self.rule.saturates_terms else scale
+        return self._as_term(int32_scaler(rule, scales, target))
 
     def cell_scaler(self, scales: list[Any], target: Any) -> Map:
-        return self.scaler(scales, target)
+        return self._as_term(self.scaler(scales, target))
+
+    def _as_term(self, scale: Map) -> Map:
+        return (lambda x: short(scale(x))) if self.rule.saturates_terms else scale
 
     def table(self, *, tanh: bool, scale: float) -> Resident:
         function = sigmoid_table.tanh if tanh else sigmoid_table.logistic

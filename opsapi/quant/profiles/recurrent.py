@@ -38,7 +38,7 @@ class GemmlowpLstm(Rule):
     otherwise: Rule = _VIA_FLOAT
 
     def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        fits = inputs[0].dtype == "int8" and _cell_scale_fits(inputs, coarsest=-9)
+        fits = inputs[0].dtype == "int8" and _cell_scale_fits(inputs, -15, -9)
         return self if fits else self.otherwise.on(inputs, outputs)
 
 
@@ -47,9 +47,9 @@ class TableLstm(Rule):
     """TensorFlow Lite Micro's LSTM for int8 and int16, with a table of the logistic.
 
     It has four gates and no other weights, and the cell state's scale is a power of
-    two, from 2**-15 to 1. ``wide`` rescales the matrix products of int16 values, and
-    ``rescale`` all others. With ``saturates_terms``, the recurrent product is limited
-    to int16 before it is added.
+    two, from 2**-24 to 1. ``wide`` rescales the matrix products of int16 values, and
+    ``rescale`` all others. With ``saturates_terms``, each product is limited to int16
+    before it is added.
     """
 
     rescale: FixedPoint = _DOUBLE
@@ -61,7 +61,7 @@ class TableLstm(Rule):
         given = [info is not None for info in inputs[3:]]
         plain = given == [True] * 8 + [False] * 3 + [True] * 4  # The gap: peepholes.
         signed = inputs[0].dtype in ("int8", "int16")
-        fits = plain and signed and _cell_scale_fits(inputs, coarsest=0)
+        fits = plain and signed and _cell_scale_fits(inputs, -24, 0)
         return self if fits else self.otherwise.on(inputs, outputs)
 
 
@@ -81,9 +81,9 @@ class BasicLstm(Rule):
     rescale: FixedPoint = TwiceUpRounding(precision="float32")
 
 
-def _cell_scale_fits(inputs: Infos, coarsest: int) -> bool:
+def _cell_scale_fits(inputs: Infos, finest: int, coarsest: int) -> bool:
     exponent = math.log2(inputs[2].coding().scale)
-    return any(abs(exponent - k) < 1e-3 for k in range(-15, coarsest + 1))
+    return any(abs(exponent - k) < 1e-3 for k in range(finest, coarsest + 1))
 
 
 family("lstm", "Lstm, QLstm", {"litert": GemmlowpLstm()})
