@@ -3,8 +3,10 @@
 import inspect
 from collections import defaultdict
 from pathlib import Path
+from textwrap import fill
 
 from opsapi import workloads
+from opsapi.formats.tflite import node
 from opsapi.quant import ViaFloat
 from opsapi.quant.profiles.family import FAMILIES, PROFILES
 
@@ -80,9 +82,20 @@ def profiles():
                 heading = "|"
 
 
+def tflite_operators():
+    for kind, table in ("builtin", node.BUILTINS), ("custom", node.CUSTOMS):
+        names = ", ".join(f"`{name}`" for name in sorted(table))
+        yield "\n" + fill(f"{len(table)} {kind} operators: {names}.", 96)
+
+
 def pages():
     """Yield each page that has a generated part, and the text that it should have."""
-    for name, lines in ("operators.md", operators()), ("profiles.md", profiles()):
+    generated = {
+        "operators.md": operators(),
+        "profiles.md": profiles(),
+        "tflite-operators.md": tflite_operators(),
+    }
+    for name, lines in generated.items():
         written = (HERE / name).read_text(encoding="utf-8").partition(MARK)[0]
         yield HERE / name, "\n".join([written + MARK, *lines, ""])
 

@@ -100,10 +100,14 @@ class Comparison:
             )
             yield _judged(f"{label} outputs", self._outputs(model, answers, allowances))
             if exact:
-                yield _judged(f"{label} tensors", self._tensors(model, answers, exact))
+                found = _judged(
+                    f"{label} tensors", self._tensors(model, answers, exact)
+                )
+                yield found
+                if not found.passed and runtime == "litert":
+                    yield self._culprits(backend, answers)
             if self.rounds and runtime == "litert":
-                values = dict(zip(self.file.graph.inputs, self.samples[0], strict=True))
-                cases = self._operators(backend, values | answers[0][1])
+                cases = self._operators(backend, self.samples[0], answers[0][1])
                 yield _judged(f"{label} operators", cases)
             if self.file.stateful:
                 yield _judged(f"{label} state", self._in_sequence(model, runtime))
@@ -138,7 +142,18 @@ class Comparison:
             for k in filter(tensors.__contains__, indices):
                 yield self.file.where(k), recording.tensor(k), tensors[k], 0
 
-    def _operators(self, backend, values):
+    def _culprits(self, backend, answers):
+        """List the operators that differ even when given the reference's inputs."""
+        labels = {
+            label: None
+            for inputs, (_, tensors) in zip(self.samples, answers, strict=True)
+            for label, *arrays, allowed in self._operators(backend, inputs, tensors)
+            if distance(*arrays) > allowed
+        }
+        return Finding(f"litert {backend} causes", not labels, "; ".join(labels))
+
+    def _operators(self, backend, inputs, tensors):
+        values = dict(zip(self.file.graph.inputs, inputs, strict=True)) | tensors
         for operator in self.file.operators:
             if cut := self.file.alone(operator, values):
                 results = opsapi.load(cut[0], backend=backend).execute(*cut[1])

@@ -34,9 +34,18 @@ class File:
 
     @property
     def computed(self):
-        """The tensors of numbers that operators write, in order."""
+        """The tensors of numbers that operators write, in order.
+
+        LiteRT leaves those outputs of a loop unwritten that nothing reads.
+        """
         others = (TYPES.RESOURCE, TYPES.COMPLEX64, TYPES.STRING)
-        return [k for k in self.writers if self.graph.tensors[k].type not in others]
+        read = {*self.graph.outputs}.union(*(op.inputs for op in self.operators))
+        return [
+            k
+            for k, op in self.writers.items()
+            if self.graph.tensors[k].type not in others
+            and (k in read or self.name(op) != "WHILE")
+        ]
 
     @property
     def stateful(self):
