@@ -16,7 +16,9 @@ from opsapi.errors import ArgumentError, ArgumentTypeError
 
 
 def integer(name: str, value: Any, *, least: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+    if type(value) is not int and (
+        isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value)
+    ):
         raise ArgumentTypeError(f"{name} must be an integer but got {value!r}")
     if least is not None and value < least:
         raise ArgumentError(f"{name} must be at least {least} but got {value}")

@@ -22,11 +22,13 @@ from opsapi.arrays import (
 from opsapi.arrays.places import with_64_bits, zeros
 from opsapi.backends import Backend, Runner
 from opsapi.backends.base import Arrays
+from opsapi.compiler import cache
 from opsapi.errors import ArgumentError
 from opsapi.network.builder import Network
 from opsapi.network.control import networks_in
 from opsapi.network.evaluation import bound, needed
 from opsapi.network.graph import Tensor
+from opsapi.network.identity import identity_of
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
@@ -59,7 +61,15 @@ class Instance:
         self._selection: Selection | None = None
 
     def check(self) -> None:
-        """Bind every layer, so that one that cannot run is refused now."""
+        """Refuse now a layer that cannot run, unless the cache says that all can."""
+        name = identity_of(self.plan.identity, "bound")
+        if name is None or not all(backend.compiles for backend in self._choice[0]):
+            self._bind()
+        elif cache.read(name) is None:
+            self._bind()
+            cache.write(name, b"")
+
+    def _bind(self) -> None:
         for layer in self.plan.network.layers:
             self.plan.function_of(layer)
             for net in networks_in(layer):
