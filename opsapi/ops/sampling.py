@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -259,8 +259,8 @@ def _sample_points(
     return xp.where(sample < used, at, math.inf), count
 
 
-def _region_terms(images: Array, which: Array, at: list[Array]) -> list[Array]:
-    """Return the four weighted cells of each sample of NHWC images, channels last."""
+def _region_terms(images: Array, which: Array, at: list[Array]) -> Iterator[Array]:
+    """Yield the four weighted cells of each sample of NHWC images, channels last."""
     xp, (batch, height, width, channels) = namespace(images), images.shape
     cells = xp.reshape(images, (batch * height * width, channels))
     image = xp.reshape(
@@ -271,8 +271,6 @@ def _region_terms(images: Array, which: Array, at: list[Array]) -> list[Array]:
     for p, n in zip(at, (height, width), strict=True):
         inside = inside & (p >= -1) & (p <= n)
     near = [clamp(p, 0.0, n - 1.0) for p, n in zip(at, (height, width), strict=True)]
-    return [
-        gather(cells, xp.where(inside, image * (height * width) + flat, cells.shape[0]))
-        * weight[..., None]
-        for flat, weight in neighbours(near, (height, width), "linear", "border")
-    ]
+    for flat, weight in neighbours(near, (height, width), "linear", "border"):
+        rows = xp.where(inside, image * (height * width) + flat, cells.shape[0])
+        yield gather(cells, rows) * weight[..., None]

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from opsapi import OpsapiError, onnx_backend
 
 DRAWS = 400 if "OPSAPI_TEST_OUTPUTS" in os.environ else 25
+MICROSOFT = "com.microsoft"
 _rng = np.random.default_rng(0)
 
 
@@ -39,7 +40,7 @@ def model_of(op, opset, inputs, outputs=1, **attributes):
         [onnx.ValueInfoProto(name=name) for name in results],
         [onnx.numpy_helper.from_array(np.asarray(x), n) for x, n in constants if n],
     )
-    opsets = [helper.make_opsetid("", opset)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -137,6 +138,33 @@ FORMS = [
 )
 def test_form(op, opset, inputs, options):
     check(op, opset, inputs, **options)
+
+
+TOKENS, VECTOR = whole(2, 3, low=0, high=2), floats(4)
+TABLES = [floats(2, 4), floats(5, 4), floats(2, 4), VECTOR, -VECTOR]
+PROJECTION, PADDED = [X, floats(4, 18), floats(18)], np.int32([[1, 1, 1], [1, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "options"),
+    [
+        *[(name, [X], {}) for name in ("Gelu", "QuickGelu")],
+        *[(name, [X, VECTOR], {}) for name in ("BiasGelu", "FastGelu")],
+        ("LayerNormalization", [X, X[0], X[1]], {"domain": "", "axis": 1}),
+        ("SimplifiedLayerNormalization", [X, VECTOR], {"domain": ""}),
+        ("SkipLayerNormalization", [X, X * X, VECTOR, None, -VECTOR], {}),
+        ("SkipSimplifiedLayerNormalization", [X, X * X, VECTOR], {"epsilon": 0.5}),
+        ("EmbedLayerNormalization", [TOKENS, PADDED, *TABLES, PADDED], {"outputs": 3}),
+        ("Attention", [*PROJECTION, PADDED], {"num_heads": 2, "unidirectional": 1}),
+        (
+            "Attention",
+            [*PROJECTION, np.int32([2, 3]), None, floats(1, 2, 3, 3)],
+            {"num_heads": 2, "qkv_hidden_sizes": [4, 4, 10], "scale": 0.3},
+        ),
+    ],
+)
+def test_fused_operator(op, inputs, options):
+    check(op, 14, inputs, **{"domain": MICROSOFT, **options})
 
 
 def pick(rng, *choices):
@@ -273,6 +301,8 @@ def test_random_attributes(family):
     [
         ("Mod", [WHOLE, WHOLE], {"fmod": 2}, "fmod must be one of 0, 1"),
         ("Dropout", [X, np.float32(0.5), np.True_], {}, "training"),
+        ("OneHot", [WHOLE, np.int64(2**30), floats(2)], {}, "limit"),
+        ("DFT", [X[..., :1], np.int64(2**30)], {}, "limit"),
         ("Resize", [X], {}, "either scales or sizes"),
         ("Resize", [X, None, np.float32([1, 1, 1e12])], {}, "limit"),
         ("GatherElements", [X, np.int64([[[2]]])], {}, "outside of an axis"),

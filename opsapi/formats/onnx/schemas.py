@@ -104,9 +104,12 @@ def function_of(
         body = schema.get_function_with_opset_version(version)
     else:
         types = [_type_of(x).SerializeToString() for x in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise ArgumentError(str(error)) from None
     if not body:
         raise ArgumentError("ONNX's function does not define it for such inputs")
     function = FunctionProto.FromString(body)

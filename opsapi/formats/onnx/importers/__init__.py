@@ -8,6 +8,7 @@ from opsapi.formats.onnx.importers import (  # noqa: F401
     control,
     convolution,
     elementwise,
+    encoders,
     indexing,
     integer_products,
     linear,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from opsapi.arrays import INT64
+from opsapi.arrays import INT32, INT64
 from opsapi.formats.onnx.importers.elementwise import compared, where
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.formats.onnx.tensors import check_made, data_type
@@ -55,6 +57,7 @@ def _eye_like(node: Node) -> Results:
 @importer("OneHot", since=9)
 def _one_hot(node: Node) -> Results:
     indices, depth = node.cast(node.inputs[0], INT64), int(node.scalar(node.inputs[1]))
+    check_made(max(math.prod(indices.shape), 1) * depth, INT32)
     off, on = node.add(Splitter(axis=0, sizes=(1, 1)), node.inputs[2])
     if node.opset >= 11:
         from_end = node.binary("add", indices, depth)

@@ -85,6 +85,7 @@ def _dft(node: Node) -> Results:
         inverse=bool(node.attribute("inverse")),
         onesided=bool(node.attribute("onesided")),
     )
+    check_made(16 * (layer.length or 0), FLOAT64)  # The tables of its factors.
     return node.add(layer, x)
 
 

@@ -32,8 +32,8 @@ def _attention(node: Node) -> Results:
     if lengths or _needs_definition(node, mask, cached + key.shape[-2]):
         return node.expand()
     node.attribute("qk_matmul_output_mode")  # That output is not wanted.
-    q = _by_head(node, query, "q_num_heads")
-    present = [_by_head(node, x, "kv_num_heads") for x in (key, value)]
+    q = by_head(node, query, "q_num_heads")
+    present = [by_head(node, x, "kv_num_heads") for x in (key, value)]
     if any(pasts):
         present = [
             node.add(Concat(axis=2), *p) for p in zip(pasts, present, strict=True)
@@ -43,7 +43,7 @@ def _attention(node: Node) -> Results:
         causal_offset=cached if node.attribute("is_causal") else None,
         softcap=node.attribute("softcap") or None,
     )
-    return _like(node, node.add(layer, q, *present, mask), query), *present
+    return like(node, node.add(layer, q, *present, mask), query), *present
 
 
 def _needs_definition(node: Node, mask: Tensor | None, keys: int) -> bool:
@@ -57,7 +57,7 @@ def _needs_definition(node: Node, mask: Tensor | None, keys: int) -> bool:
 @importer("RotaryEmbedding", since=23)
 def _rotary_embedding(node: Node) -> Results:
     x, *tables, ids = node.padded(4)
-    heads = _by_head(node, x, "num_heads")
+    heads = by_head(node, x, "num_heads")
     turned = node.attribute("rotary_embedding_dim") or heads.shape[3]
     if any(2 * table.shape[-1] != turned for table in tables):
         raise ArgumentError(
@@ -67,10 +67,10 @@ def _rotary_embedding(node: Node) -> Results:
         tables = [node.add(Gather(), table, ids) for table in tables]
     cos, sin = (node.reshape(t, (t.shape[0], 1, *t.shape[1:])) for t in tables)
     layer = RotaryEmbedding(interleaved=bool(node.attribute("interleaved")))
-    return _like(node, node.add(layer, heads, cos, sin), x)
+    return like(node, node.add(layer, heads, cos, sin), x)
 
 
-def _by_head(node: Node, x: Tensor, attribute: str) -> Tensor:
+def by_head(node: Node, x: Tensor, attribute: str) -> Tensor:
     """Bring (batch, steps, heads * size) to (batch, heads, steps, size)."""
     heads = node.attribute(attribute)
     if len(x.shape) == 4 and heads in (None, 0, x.shape[1]):
@@ -81,8 +81,8 @@ def _by_head(node: Node, x: Tensor, attribute: str) -> Tensor:
     return node.transpose(split, (0, 2, 1, 3))
 
 
-def _like(node: Node, y: Tensor, x: Tensor) -> Tensor:
-    """Undo `_by_head`, if ``x`` needed it."""
+def like(node: Node, y: Tensor, x: Tensor) -> Tensor:
+    """Undo `by_head`, if ``x`` needed it."""
     if len(x.shape) == 4:
         return y
     joined = (*x.shape[:2], y.shape[1] * y.shape[3])
