@@ -103,7 +103,7 @@ def with_bytes_changed(model, rng):
 def run_or_refuse(data):
     """Return whether it ran. A valid model may ask for any amount of memory."""
     try:
-        model = load(data)
+        model = load(data, max_trips=100)
         network = model.network
         tensors = [*network.inputs, *network.producers, *network.state.values()]
         if all(t.info.spec.nbytes < MOST_BYTES_RUN for t in tensors if t.shaped):

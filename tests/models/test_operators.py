@@ -78,6 +78,11 @@ CASES = {
         [tensor((), "uint8")],
     ),
     "pooling keeps codes": ("AVERAGE_POOL_2D", [codes()], POOL, [other()]),
+    "a window beyond the image": (
+        "AVERAGE_POOL_2D",
+        [floats(1, 5, 4, 2)],
+        POOL | {"filterWidth": 1000, "filterHeight": 11},
+    ),
     "its activation is the output's": (
         "MAX_POOL_2D",
         [codes()],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import FLOAT32, Array, DType, Shape, is_integer
+from opsapi.arrays import FLOAT32, Array, DType, Shape, is_integer, quietly
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.container import Entry, Level, Sparsity
@@ -50,6 +50,7 @@ def described(entry: Entry) -> TensorInfo:
     )
 
 
+@quietly
 def _parameters(entry: Entry, rank: int) -> dict[str, Any]:
     if entry.quantization is None:
         return {}

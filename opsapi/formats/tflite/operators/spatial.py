@@ -16,17 +16,20 @@ from opsapi.network import Tensor
 
 @builtin(*schema.POOLS)
 def _pool(op: Node) -> Results:
-    o = op.options
+    o, (x,) = op.options, op.inputs(1)
+    size, (_, *image, _) = (o.filter_height, o.filter_width), op.shape(x, rank=4)
+    if op.padding == "same":  # Twice the image covers all of it, from anywhere.
+        size = tuple(min(k, 2 * n or 1) for k, n in zip(size, image, strict=True))
     layer = workloads.Pooling2d(
         operation=schema.POOLS[op.name],
-        size=(o.filter_height, o.filter_width),
+        size=size,
         stride=(o.stride_h, o.stride_w),
         padding=op.padding,
         activation=op.activation,
         layout="NHWC",
     )
     add = op.add if op.name == "L2_POOL_2D" else op.move
-    return add(layer, *op.inputs(1))
+    return add(layer, x)
 
 
 @builtin(*schema.RESIZES)
