@@ -201,3 +201,37 @@ def test_an_lstm_keeps_its_state_in_variable_tensors(backend, kind):
     tensors = at_rest(lstm_tensors(rng, kind, (2, 3), (2, 4, 4)))
     model = model_of(lstm_operator(workloads.Lstm(), tensors))
     assert_like_litert(model, *[[tensors["x"].array]] * 3, backend=backend)
+
+
+def test_a_loop_may_carry_nothing_but_variables(backend):
+    h, x, y, total, more = handle(), vector(), vector(), tensor(), tensor((), bool)
+    test = [
+        Operator("READ_VARIABLE", [h], [y]),
+        Operator("SUM", [y, constant([0], "int32")], [total]),
+        binary("LESS", total, constant(37, "float32"), more),
+    ]
+    main = [
+        variable("a", h),
+        loop([h, x], [handle(), vector()]),
+        Operator("READ_VARIABLE", [h], [y]),
+    ]
+    body = Graph(accumulated(h, x, y), [h, x], [h, x])
+    model = with_variables(main, [x], [y], Graph(test, [h, x]), body)
+    assert load(model, backend).execute(X)[0].tolist() == [14, 2, 22]
+
+
+def test_state_in_a_branch_whose_shapes_depend_on_data(backend):
+    rng = np.random.default_rng(0)
+    tensors = at_rest(lstm_tensors(rng, "float32", (2, 3), (2, 4, 4)))
+    x, test = tensors["x"], tensor(1, bool)
+    model = assemble(
+        Graph([branch([test, x], [tensor((2, 4))])]),
+        Graph([lstm_operator(workloads.Lstm(), tensors)]),
+        Graph([], [x], [x]),
+    )
+    calls = ([np.array([test]), x.array] for test in (True, False, True))
+    model = load(model, backend)
+    memory = model.working_memory()
+    first, skipped, second = (model.execute(*c, memory=memory)[0] for c in calls)
+    assert first.shape == second.shape == (2, 4) and (first != second).all()
+    assert skipped.tolist() == x.array.tolist()
