@@ -22,17 +22,19 @@ class FullyConnected(Weighted):
     """`ops.fully_connected` of the inputs ``x``, ``weights`` and perhaps ``bias``.
 
     ``asymmetric_quantize_inputs`` is LiteRT's option for a float ``x`` that meets int8
-    weights.
+    weights. ``sparse`` says that a file stores int8 weights sparsely, for which LiteRT
+    has other kernels.
     """
 
     keep_num_dims: bool = False
     weight_layout: str = "OI"
     activation: FusedActivation = "none"
     asymmetric_quantize_inputs: bool = False
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         with blaming(self):
-            for name in ("keep_num_dims", "asymmetric_quantize_inputs"):
+            for name in ("keep_num_dims", "asymmetric_quantize_inputs", "sparse"):
                 checks.flag(name, getattr(self, name))
             checks.choice("activation", self.activation, FUSED_BOUNDS)
             weight_order(self.weight_layout, "OI")
@@ -42,7 +44,7 @@ class FullyConnected(Weighted):
         shape = fully_connected_shape(x, weights, keep, layout)
         depth, lead = weights[layout.index("I")], shape[:-1]
         return Product(
-            family="fully_connected",
+            family="sparse_fully_connected" if self.sparse else "fully_connected",
             operator=partial(
                 ops.fully_connected, keep_num_dims=keep, weight_layout=layout
             ),

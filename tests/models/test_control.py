@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from benchmarks.operators.recurrent import at_rest, lstm_operator, lstm_tensors
 from benchmarks.tflite_model import Graph, Operator, assemble
@@ -223,15 +224,20 @@ def test_a_loop_may_carry_nothing_but_variables(backend):
 def test_state_in_a_branch_whose_shapes_depend_on_data(backend):
     rng = np.random.default_rng(0)
     tensors = at_rest(lstm_tensors(rng, "float32", (2, 3), (2, 4, 4)))
-    x, test = tensors["x"], tensor(1, bool)
+    x, total, test = tensors["x"], tensor(), tensor((), bool)
+    main = [
+        Operator("SUM", [x, constant([0, 1], "int32")], [total]),
+        binary("GREATER", total, constant(0, "float32"), test),
+        branch([test, x], [tensor((2, 4))]),
+    ]
     model = assemble(
-        Graph([branch([test, x], [tensor((2, 4))])]),
-        Graph([lstm_operator(workloads.Lstm(), tensors)]),
+        Graph(main),
+        Graph([lstm := lstm_operator(workloads.Lstm(), tensors)]),
         Graph([], [x], [x]),
     )
-    calls = ([np.array([test]), x.array] for test in (True, False, True))
-    model = load(model, backend)
+    # LiteRT forgets the variable tensors of a branch, so the oracle is unbranched.
+    model, up = load(model, backend), abs(x.array)
     memory = model.working_memory()
-    first, skipped, second = (model.execute(*c, memory=memory)[0] for c in calls)
-    assert first.shape == second.shape == (2, 4) and (first != second).all()
-    assert skipped.tolist() == x.array.tolist()
+    *_, (actual,) = (model.execute(v, memory=memory) for v in (up, -up, up))
+    (expected,) = assert_like_litert(model_of(lstm), [up], [up], backend=backend)
+    assert_allclose(actual, expected, rtol=1e-5)

@@ -137,6 +137,20 @@ def test_sparse_weights_need_no_densify(block):
     assert_like_litert(make_sparse(dense(constant(matrix)), 1, matrix, block), [X])
 
 
+@pytest.mark.parametrize("runtime", ["litert", "xnnpack"])
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("scale", [2.0**-6, np.linspace(0.01, 0.02, 32)])
+def test_sparse_int8_weights_have_kernels_of_their_own(scale, dtype, runtime):
+    rng = np.random.default_rng(0)
+    keep = np.kron(rng.random((32, 4)) < 0.5, np.ones((1, 16), bool))
+    matrix = rng.integers(-127, 128, (32, 64), "int8") * keep
+    codings = [(0.5, 3), (4, -1)] if dtype == "int8" else [(), ()]
+    x, y = tensor((500, 64), dtype, *codings[0]), tensor((500, 32), dtype, *codings[1])
+    model = dense(constant(matrix, None, scale, axis=0), x, y)
+    inputs = [rng.normal(0, 5, x.array.shape).astype(dtype)]
+    assert_like_litert(make_sparse(model, 1, matrix, (1, 16)), inputs, runtime=runtime)
+
+
 def test_sparse_indices_are_checked():
     matrix = thinned("float32")
     model = make_sparse(dense(constant(matrix)), 1, matrix, (1, 4))

@@ -51,8 +51,8 @@ def _on_complex(subgraph: Subgraph) -> list[Operator]:
 
 
 def resource_name(handle: Operator) -> str:
-    options = handle.options
-    return f"resource {options.container or ''!r} {options.shared_name or ''!r}"
+    container, name = handle.options.container, handle.options.shared_name or ""
+    return f"{container}/{name}" if container else name
 
 
 class Graph:
@@ -132,10 +132,6 @@ class Graph:
             return held[index]
         entry, info = self.subgraph.tensors[index], self.info(index)
         if entry.variable:
-            # Runtimes reset the bytes of int8 to the zero point, and all else to 0.
-            code = info.zero_point if info.dtype == np.int8 and info.axis is None else 0
-            start = partial(np.full, info.shape, code, info.dtype)
-            net.variable(self._variable(index), net.constant(start, info))
             return net.read(self._variable(index))
         if not (tensors.is_constant(entry) or 0 in info.shape):
             raise self._corrupt(index, "is read before any operator has written it")
@@ -150,10 +146,23 @@ class Graph:
         if index in held:
             raise self._corrupt(index, "is written though it already has a value")
         if entry.variable:
-            self._read(net, held, index)
             self.assign(net, index, tensor)
         else:
             held[index] = tensor
+
+    def declare_variables(self, net: Network) -> None:
+        """Add the variable tensors that are used to the network's state."""
+        subgraph = self.subgraph
+        used = {k for op in subgraph.operators for k in op.inputs + op.outputs}
+        for index in sorted({*used, *subgraph.outputs} - {-1, *subgraph.inputs}):
+            if subgraph.tensors[index].variable:
+                info = self.info(index)
+                # Runtimes reset int8 to its zero point, and all else to 0.
+                plain = info.dtype == np.int8 and info.axis is None
+                start = partial(
+                    np.full, info.shape, plain and info.zero_point, info.dtype
+                )
+                net.variable(self._variable(index), net.constant(start, info))
 
     def assign(self, net: Network, index: int, value: Tensor) -> None:
         """Update a variable tensor. Any other keeps its value."""

@@ -12,8 +12,8 @@ from opsapi.formats.tflite import container
 from opsapi.formats.tflite.container import File, Signature
 from opsapi.formats.tflite.graphs import Graph, Graphs
 from opsapi.formats.tflite.node import Node, Results
-from opsapi.formats.tflite.support import check_supported
-from opsapi.network import Custom, Port, Source
+from opsapi.formats.tflite.support import check_supported, reachable
+from opsapi.network import Custom, Network, Port, Source, Tensor
 from opsapi.workloads import Descriptor
 
 __all__ = ["read"]
@@ -28,15 +28,22 @@ def read(
     own = {name: partial(_users, make) for name, make in (custom or {}).items()}
     graphs = Graphs(file, own)
     graph = graphs[names.subgraph]
-    check_supported(graphs, names.subgraph)
+    used = reachable(graphs, names.subgraph)
+    check_supported(graphs, used)
     inputs = _named(graph.subgraph.inputs, names.inputs)
     if len(inputs) != len(set(graph.subgraph.inputs)):
         raise ModelError("the .tflite file is corrupt: its lists of inputs disagree")
     outputs = _named(graph.subgraph.outputs, names.outputs)
+
+    def build(net: Network, *given: Tensor) -> list[Tensor]:
+        for index in used:
+            graphs[index].declare_variables(net)
+        return graph(net, *given, outputs=[index for index, _ in outputs])
+
     return Source(
         inputs=tuple(_port(graph, *pair) for pair in inputs),
         outputs=tuple(_port(graph, *pair) for pair in outputs),
-        build=partial(graph, outputs=[index for index, _ in outputs]),
+        build=build,
         arithmetic="litert",
         signature=key,
         signatures=tuple(file.signatures),

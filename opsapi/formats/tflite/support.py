@@ -14,11 +14,16 @@ from opsapi.formats.tflite.tables import MOST_TABLES
 MOST_NESTED = 12
 
 
-def check_supported(graphs: Graphs, root: int) -> None:
-    """Refuse a subgraph if it, or any that it calls, needs something that we lack."""
+def reachable(graphs: Graphs, root: int) -> list[int]:
+    """List a subgraph and all that it calls, directly or not."""
     sizes: dict[int, int] = {}
     _measure(graphs, root, sizes, ())
-    subgraphs = [graphs[index].subgraph for index in sorted(sizes)]
+    return sorted(sizes)
+
+
+def check_supported(graphs: Graphs, indices: list[int]) -> None:
+    """Refuse subgraphs that need something that we lack, naming all such things."""
+    subgraphs = [graphs[index].subgraph for index in indices]
     operators = [op for subgraph in subgraphs for op in subgraph.operators]
     missing = Counter(_label(graphs, op) for op in operators if not graphs.importer(op))
     features = {f"{op.name} {op.unsupported}" for op in operators if op.unsupported}

@@ -41,6 +41,8 @@ def described(entry: Entry) -> TensorInfo:
     if entry.type == "RESOURCE":
         return TensorInfo((), "int32", name=entry.name or None)
     shape, dtype = entry.shape, dtype_of(entry)
+    if 0 in shape and math.prod(filter(None, shape)) > MOST_DENSE_BYTES:
+        raise ArgumentError("it is empty, and its other axes are too long")
     return TensorInfo(
         (*shape, 2) if entry.type in schema.COMPLEX else shape,
         dtype,

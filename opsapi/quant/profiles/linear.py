@@ -194,6 +194,7 @@ _static(
         **_cmsis_single(_MICRO_INT16, _DENSE),
     },
 )
+_static("sparse_fully_connected", "Sparse FullyConnected", {"litert": _PLAIN})
 _static("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
 _static(
     "svdf",
@@ -237,5 +238,6 @@ _dynamic("convolution_3d", "Convolution3d", {})
 _dynamic(
     "fully_connected", "FullyConnected", _litert(DynamicRange(), _FUSED, int4=True)
 )
+_dynamic("sparse_fully_connected", "Sparse FullyConnected", {"litert": DynamicRange()})
 _dynamic("batch_matmul", "BatchMatMul", _litert(DynamicRange(), _FUSED))
 _dynamic("svdf", "Svdf", {"litert": DynamicRange()})

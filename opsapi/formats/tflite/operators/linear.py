@@ -8,9 +8,13 @@ from opsapi import workloads
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, builtin
 
+_WIDEST_DILATION = 2**15 - 1  # LiteRT holds it in an int16.
+
 
 def _geometry(op: Node) -> dict[str, Any]:
     o = op.options
+    if max(o.dilation_h_factor, o.dilation_w_factor) > _WIDEST_DILATION:
+        raise ArgumentError(f"a dilation may be at most {_WIDEST_DILATION}")
     return {
         "layout": "NHWC",
         "stride": (o.stride_h, o.stride_w),
@@ -39,9 +43,12 @@ def _depthwise_conv_2d(op: Node) -> Results:
 def _fully_connected(op: Node) -> Results:
     if op.options.weights_format:
         raise ArgumentError("shuffled weights are not supported")
+    x, weights, bias = op.weighted()
+    stored = op.graph.subgraph.tensors[op.operator.inputs[1]]
     layer = workloads.FullyConnected(
+        sparse=stored.sparsity is not None and stored.type == "INT8",
         keep_num_dims=bool(op.options.keep_num_dims),
         asymmetric_quantize_inputs=bool(op.options.asymmetric_quantize_inputs),
         activation=op.activation,
     )
-    return op.add(layer, *op.weighted())
+    return op.add(layer, x, weights, bias)

@@ -33,6 +33,8 @@ def _unsorted_segments(op: Node) -> Results:
 def _segment_sum(op: Node) -> Results:
     x, ids = op.inputs(2)
     op.shape(ids, rank=1)
+    if ids.dtype.kind != "i":
+        raise ArgumentError(f"its segment numbers must be signed integers, not {ids}")
     numbers = op.value(ids)
     if np.any(np.diff(numbers, prepend=0) < 0):
         raise ArgumentError("its segment numbers must be in order, from 0 up")

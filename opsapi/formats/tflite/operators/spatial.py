@@ -17,9 +17,9 @@ from opsapi.network import Tensor
 @builtin(*schema.POOLS)
 def _pool(op: Node) -> Results:
     o, (x,) = op.options, op.inputs(1)
-    size, (_, *image, _) = (o.filter_height, o.filter_width), op.shape(x, rank=4)
+    size, (_, height, width, _) = (o.filter_height, o.filter_width), op.shape(x, rank=4)
     if op.padding == "same":  # Twice the image covers all of it, from anywhere.
-        size = tuple(min(k, 2 * n or 1) for k, n in zip(size, image, strict=True))
+        size = min(size[0], 2 * height or 1), min(size[1], 2 * width or 1)
     layer = workloads.Pooling2d(
         operation=schema.POOLS[op.name],
         size=size,

@@ -250,6 +250,9 @@ def _fully_connected(
         (13, weights.info.bits and x.dtype == np.int16),
     )
     options = fused(layer.activation) | narrow
+    require(
+        not layer.sparse, "its rounding needs sparse weights, which are not written"
+    )
     options |= {"keep_num_dims": keeps, "asymmetric_quantize_inputs": asymmetric}
     return w.emit(
         "FULLY_CONNECTED", [x, weights, bias], outputs, version=version, **options
