@@ -5,7 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 from textwrap import fill
 
+from onnx import defs
+
 from opsapi import workloads
+from opsapi.formats.onnx import node as onnx_node
+from opsapi.formats.onnx import schemas
 from opsapi.formats.tflite import node
 from opsapi.quant import ViaFloat
 from opsapi.quant.profiles.family import FAMILIES, PROFILES
@@ -42,6 +46,9 @@ PLUMBING = {
     "PreCompiled": "The `Runner` that a [backend](backends.md) prepares",
     "Fused": "[`opsapi.jit`](jit.md), which fuses any chain of `ops`",
 }
+
+# Their functions use operators that are refused.
+NEED_OTHERS = {"Bernoulli", "SequenceMap"}
 
 
 def descriptors():
@@ -88,9 +95,30 @@ def tflite_operators():
         yield "\n" + fill(f"{len(table)} {kind} operators: {names}.", 96)
 
 
+def onnx_operators():
+    imported = defaultdict(set)
+    for domain, name in onnx_node.IMPORTERS:
+        imported[domain].add(name)
+    standard = [
+        s for s in defs.get_all_schemas() if s.domain in ("", "ai.onnx.preview")
+    ]
+    rest = [s for s in standard if s.name not in imported[""]]
+    expanded = {s.name for s in rest if schemas.has_function(s)} - NEED_OTHERS
+    groups = {
+        "Imported": imported[""],
+        "Expanded from ONNX's function": expanded,
+        "Of `com.microsoft`": imported["com.microsoft"],
+        "Refused": {s.name for s in rest} - expanded,
+    }
+    for title, names in groups.items():
+        yield f"### {title} ({len(names)})\n"
+        yield fill(", ".join(sorted(names)), 100) + "\n" * (title != "Refused")
+
+
 def pages():
     """Yield each page that has a generated part, and the text that it should have."""
     generated = {
+        "onnx-operators.md": onnx_operators(),
         "operators.md": operators(),
         "profiles.md": profiles(),
         "tflite-operators.md": tflite_operators(),
