@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opsapi.arrays import checks
-from opsapi.errors import ArgumentError
+from opsapi.errors import ArgumentError, DescriptorError, ModelError
 from opsapi.network.control import If, While, check_trips, holds
 from opsapi.network.evaluation import needed
 from opsapi.network.graph import Convert, Tensor, Undecided, as_tensors
@@ -32,18 +32,40 @@ def branch(
     net: Network, condition: Tensor, then: Convert, otherwise: Convert, inputs: Tensors
 ) -> Tensors:
     _check_condition(condition)
+    reason = None
     if not condition.decided:
-        with suppress(Undecided, ArgumentError):
+        try:
             return _if_layer(net, condition, then, otherwise, inputs)
-    return as_tensors(
-        (then if holds(net.known(condition)) else otherwise)(net, *inputs)
-    )
+        except Undecided as undecided:
+            reason = undecided
+    try:
+        chosen = then if holds(net.known(condition)) else otherwise
+    except Undecided as undecided:
+        raise reason or undecided from None
+    return as_tensors(chosen(net, *inputs))
+
+
+def _both(
+    net: Network, then: Convert, otherwise: Convert, inputs: Tensors
+) -> list[Network]:
+    """Build both branches. One may be meant for other shapes, and never be taken."""
+    names, built, errors = list(net.state), [], []
+    for convert in (then, otherwise):
+        try:
+            built += _inner(net, [convert], inputs)
+        except (ArgumentError, DescriptorError, ModelError) as error:
+            errors.append(error)
+    if errors:
+        raise (
+            Undecided(f"a branch cannot be built: {errors[0]}") if built else errors[0]
+        )
+    return built if names == list(net.state) else _both(net, then, otherwise, inputs)
 
 
 def _if_layer(
     net: Network, condition: Tensor, then: Convert, otherwise: Convert, inputs: Tensors
 ) -> Tensors:
-    first, second = _inner(net, [then, otherwise], inputs)
+    first, second = _both(net, then, otherwise, inputs)
     infos = _infos(first.outputs)
     if infos != _infos(second.outputs):
         raise Undecided("the branches give different shapes")

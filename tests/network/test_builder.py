@@ -224,3 +224,21 @@ def test_a_deferred_layer_says_how_many_outputs_it_has():
     net.output(net.add(w.TopK(k=1, axis=0), kept))
     with pytest.raises(ModelError, match="2 outputs"):
         Model(net, backend="numpy").execute(np.ones((2, 2), "float32"))
+
+
+def test_a_branch_that_is_not_taken_need_not_fit():
+    def convert(net, test, x):
+        fits, fails = (
+            lambda net, n=n: net.add(w.Reshape(shape=(n,)), x) for n in (4, 5)
+        )
+        return net.branch(test, fits, fails)
+
+    net = Network()
+    inputs = net.input(TensorInfo((), "bool")), net.input(floats(2, 2))
+    with pytest.raises(ArgumentError, match="cannot be built: Reshape"):
+        convert(net, *inputs)
+    net.output(*net.node(convert, *inputs, kind="If", outputs=[floats(4)]))
+    model, x = Model(net, backend="numpy"), np.ones((2, 2), "float32")
+    assert model.execute(np.array(True), x)[0].shape == (4,)
+    with pytest.raises(ModelError, match="Reshape"):
+        model.execute(np.array(False), x)
