@@ -112,3 +112,19 @@ def test_an_activation_bound_rounds_by_the_derived_rule(ties, bound):
     )
     x = np.int8([9, -9])
     assert work.execute(x, x)[0].tolist() == [bound, -bound]
+
+
+@pytest.mark.parametrize("channels", [1, 7])
+@pytest.mark.parametrize(
+    ("rule", "oracle"),
+    [(quant.double_rounding, double), (quant.single_rounding, single)],
+)
+def test_numpy_rescales_large_arrays_in_blocks(rule, oracle, channels):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-(2**31), 2**31, (7, 2500), "int32").T >> rng.integers(
+        0, 32, (2500, 1), "int32"
+    )
+    m, e = np.full(channels, 2**30) + np.arange(channels), -1 - np.arange(channels)
+    expected = np.vectorize(oracle)(*(a.astype(object) for a in (x, m, e)))
+    by = quant.Multiplier(m.squeeze(), e.squeeze())
+    assert np.array_equal(rule(x, by), expected)

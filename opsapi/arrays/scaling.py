@@ -11,6 +11,8 @@ from opsapi.arrays.libraries import Array, astype
 from opsapi.arrays.places import Resident
 from opsapi.arrays.primitives import Primitive, clamp
 
+_BLOCK = 8192
+
 
 class Scaling:
     """``floor((x * factor + offset) / 2**bits)``, in host integers that broadcast.
@@ -41,6 +43,27 @@ def scaled(x: Array, /, *, by: Scaling) -> Array:
     wide = clamp(wide, -(2 ** (31 + cut)), 2 ** (31 + cut))
     low = ((wide & (2**cut - 1)) * factor + offset) >> cut
     return saturated(((wide >> cut) * factor + low) >> (bits - cut))
+
+
+@scaled.on("numpy")
+def _scaled_in_blocks(x: Array, /, *, by: Scaling) -> Array:
+    # Whole arrays of int64 would leave the cache, and be fetched anew for each step.
+    by_channel = all(part.shape in ((), x.shape[-1:]) for part in by.parts)
+    if not (by.shrinks and by_channel and x.dtype == INT32 and x.size > _BLOCK):
+        return scaled.portable(x, by=by)
+    shape = -(-_BLOCK // x.shape[-1]), x.shape[-1]
+    factor, bits, offset, below = (np.broadcast_to(p, shape).ravel() for p in by.parts)
+    flat, result, lower = x.ravel(), np.empty(x.size, INT32), below - offset
+    for start in range(0, x.size, factor.size):
+        wide = flat[start : start + factor.size].astype(INT64)
+        count, negative = wide.size, wide >> 63
+        wide *= factor[:count]
+        wide += offset[:count]
+        if by.minds_sign:
+            wide += negative & lower[:count]
+        wide >>= bits[:count]
+        result[start : start + count] = wide
+    return result.reshape(x.shape)
 
 
 def saturated(x: Array) -> Array:
