@@ -15,7 +15,7 @@ test: .venv/with-test
 differential: .venv/with-test
 	OPSAPI_TEST_OUTPUTS=1000000 $(BIN)/python -m pytest -q -n auto tests/differential $(ARGS)
 
-# Every tensor of real .tflite files against the runtimes. MODELS is files or folders.
+# Real .tflite and .onnx files against their runtimes. MODELS is files or folders.
 MODELS ?= ../shared/models
 models: .venv/with-test
 	PYTHONPATH=tests $(BIN)/python -m models $(MODELS) $(ARGS)

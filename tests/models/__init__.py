@@ -1,1 +1,1 @@
-"""Whole .tflite models against the real runtimes."""
+"""Whole models against the real runtimes."""

@@ -1,4 +1,4 @@
-"""Compare .tflite files, or folders of them, with LiteRT and TensorFlow Lite Micro."""
+"""Compare .tflite and .onnx files, or folders of them, with their own runtimes."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from models.comparison import Comparison, Finding
+from models.onnx_comparison import OnnxComparison
 from opsapi import OpsapiError
 
 CHECKS = ("litert", "xnnpack", "tflm", "signatures", "batches")
@@ -14,6 +15,9 @@ VERDICTS = {True: "ok", False: "DIFFERS", None: "not run"}
 
 def findings(path, checks, **options):
     try:
+        if path.suffix == ".onnx":
+            yield from OnnxComparison(path, **options).findings()
+            return
         comparison = Comparison(path.read_bytes(), **options)
         for check in checks:
             own = getattr(comparison, check, None)
@@ -30,7 +34,10 @@ def main():
     parser.add_argument("--noise", type=int, default=2, help="samples of noise")
     parser.add_argument("--pictures", type=int, default=2, help="the most photos")
     options = vars(parser.parse_args())
-    found = (sorted(p.glob("*.tflite")) or [p] for p in options.pop("paths"))
+    found = (
+        sorted([*path.glob("*.tflite"), *path.glob("*.onnx")]) or [path]
+        for path in options.pop("paths")
+    )
     failures = 0
     for path in chain(*found):
         print(path.name)

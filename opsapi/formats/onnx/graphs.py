@@ -15,6 +15,11 @@ from opsapi.network import Network, Tensor
 from opsapi.network.evaluation import needed
 from opsapi.quant import TensorInfo
 
+MOST_BYTES = 2**34
+
+# What an importer runs into if an input is absent, or of a rank that ONNX forbids.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Graph:
@@ -64,17 +69,18 @@ def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[
         made = operator.importer.function(node)
     except OpsapiError:
         raise
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-        # An input has a rank, or an attribute a length, that ONNX does not allow.
+    except _MALFORMED as error:
         given = ", ".join(str(x.info.spec) for x in node.inputs if x)
         raise ArgumentError(f"it is not valid for inputs {given}: {error}") from error
     node.check_all_read()
-    results = [made] if isinstance(made, Tensor) else list(made)
+    results: list[Any] = [made] if isinstance(made, Tensor) else list(made)
     results += [None] * (node.outputs - len(results))
     wanted = [k for k in range(node.outputs) if node.wants(k)]
     for k in wanted:
         if results[k] is None:
             raise ArgumentError(f"it cannot give the output {operator.outputs[k]!r}")
+        if results[k].shaped and results[k].info.spec.nbytes > MOST_BYTES:
+            raise ArgumentError(f"{results[k].info.spec} is over the limit of 16 GiB")
     return _pruned(net, start, [results[k] for k in wanted])
 
 

@@ -16,7 +16,7 @@ from opsapi.formats.onnx import importers, schemas  # noqa: F401
 from opsapi.formats.onnx.graphs import Graph, ordered
 from opsapi.formats.onnx.narrow import follow_narrow_types
 from opsapi.formats.onnx.node import IMPORTERS, Importer, Node, Operator, Results
-from opsapi.formats.onnx.tensors import Tensors, port
+from opsapi.formats.onnx.tensors import Tensors, port, text
 from opsapi.network import Custom, Tensor
 from opsapi.quant import TensorInfo
 from opsapi.workloads import Descriptor
@@ -69,11 +69,11 @@ class Parser:
             raise ModelError(
                 f"there are over {MOST_NODES:,} nodes, with those of functions"
             )
-        constants = {x.name: self._tensors.dense(x) for x in graph.initializer}
+        constants = {text(x.name): self._tensors.dense(x) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
-            constants[sparse.values.name] = self._tensors.sparse(sparse)
-        inputs = tuple(x.name for x in graph.input if x.name not in constants)
-        outputs, given = tuple(y.name for y in graph.output), {*inputs, *constants}
+            constants[text(sparse.values.name)] = self._tensors.sparse(sparse)
+        inputs = tuple(n for n in _names(graph.input) if n not in constants)
+        outputs, given = _names(graph.output), {*inputs, *constants}
         operators = [self._operator(n, k, scope) for k, n in enumerate(graph.node)]
         defined = given.union([""], *(op.outputs for op in operators))
         used = [*(n for op in operators for n in op.inputs + op.captures), *outputs]
@@ -92,7 +92,7 @@ class Parser:
         return checked
 
     def _operator(self, node: NodeProto, position: int, scope: Scope) -> Operator:
-        domain, kind = _domain(node.domain), node.op_type
+        domain, kind = _domain(node.domain), text(node.op_type)
         opset = scope.opsets.get(domain, 1)
         inputs, outputs = _trimmed(node.input), _trimmed(node.output)
         schema = schemas.schema_of(domain, kind, opset)
@@ -103,13 +103,15 @@ class Parser:
             if importer and schema:
                 schemas.check_node(node, inputs, outputs, schema)
             if importer or kind in ("If", "Loop", "Scan"):
-                attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
+                attributes = {
+                    text(a.name): self._attribute(a, scope) for a in node.attribute
+                }
         except ArgumentError as error:
             raise ModelError(f"operator {position} ({kind}): {error}") from None
         graphs = [graph for graph in attributes.values() if isinstance(graph, Graph)]
         return Operator(
             kind=kind,
-            name=node.name or next(filter(None, outputs), kind),
+            name=text(node.name) or next(filter(None, outputs), kind),
             position=position,
             opset=opset,
             inputs=inputs,
@@ -123,15 +125,14 @@ class Parser:
 
     def _importer(self, node: NodeProto, opset: int, defined: bool) -> Importer | None:
         """Find an operator's importer, or note that it is missing."""
-        domain, kind = _domain(node.domain), node.op_type
+        domain, kind = _domain(node.domain), text(node.op_type)
         name = f"{domain}.{kind}" if domain else kind
-        if domain and (factory := self._custom.get(name) or self._custom.get(kind)):
-            names = [attribute.name for attribute in node.attribute]
-            return Importer(partial(_custom, factory, names))
         if (node.domain, kind, node.overload) in self._functions:
             return _EXPANDED
         versions = IMPORTERS.get((domain, kind), [])
         found = next((version for version in versions if version.since <= opset), None)
+        if factory := self._custom.get(name) or self._custom.get(kind):
+            return Importer(partial(_custom, factory, _names(node.attribute)))
         if (found or defined) and (domain or schemas.covered(kind, opset)):
             return found or _EXPANDED
         self._missing.add(f"{name} of opset {opset}" if versions or defined else name)
@@ -192,15 +193,19 @@ def _declared(tensors: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorInfo]:
     for tensor in tensors:
         if tensor.type.tensor_type.elem_type:
             with suppress(ModelError):
-                infos[tensor.name] = port(tensor, "output").info
+                infos[text(tensor.name)] = port(tensor, "output").info
     return infos
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _names(entries: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(text(entry.name) for entry in entries)
 
 
 def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     """Drop the omitted names at the end."""
     count = max((k + 1 for k, name in enumerate(names) if name), default=0)
-    return tuple(names[:count])
+    return tuple(map(text, names[:count]))

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from opsapi.errors import ModelError
 from opsapi.formats.onnx.parsing import Parser, Scope
-from opsapi.formats.onnx.tensors import Tensors, port
+from opsapi.formats.onnx.tensors import Tensors, port, text
 from opsapi.network import Custom, Source
 
 __all__ = ["read"]
@@ -27,7 +27,7 @@ def read(
     folders = [path.absolute().parent.resolve(), path.resolve().parent] if path else []
     tensors, scope = Tensors(folders), Scope({}).inner(model.opset_import)
     graph = Parser(model.functions, tensors, custom or {}).whole(model.graph, scope)
-    inputs = (x for x in model.graph.input if x.name not in graph.constants)
+    inputs = (x for x in model.graph.input if text(x.name) not in graph.constants)
     return Source(
         inputs=tuple(port(x, "input") for x in inputs),
         outputs=tuple(port(y, "output") for y in model.graph.output),

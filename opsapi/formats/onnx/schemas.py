@@ -10,6 +10,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.tensors import text
 from opsapi.network import Tensor
 
 OLDEST, NEWEST = 7, 29
@@ -47,7 +48,7 @@ def plain_value(attribute: AttributeProto) -> Any:
     """Return numbers, text, or a tuple of either."""
 
     def decoded(x: Any) -> Any:
-        return x.decode(errors="replace") if isinstance(x, bytes) else x
+        return text(x) if isinstance(x, bytes) else x
 
     value = helper.get_attribute_value(attribute)
     return tuple(map(decoded, value)) if isinstance(value, list) else decoded(value)
@@ -69,7 +70,7 @@ def check_node(
             raise ArgumentError(f"the input {formal!r} is missing")
     if len(inputs) < schema.min_input:
         raise ArgumentError(f"it needs {schema.min_input} inputs but has {len(inputs)}")
-    given = {attribute.name: attribute.type for attribute in node.attribute}
+    given = {text(attribute.name): attribute.type for attribute in node.attribute}
     for name, (kind, required) in _attributes(schema).items():
         if name not in given and required:
             raise ArgumentError(f"the attribute {name!r} is missing")
@@ -129,8 +130,8 @@ def body_of(function: FunctionProto, node: NodeProto) -> onnx.GraphProto:
     """Return a function as a graph, with a node's attributes put in."""
     graph = onnx.GraphProto(
         node=function.node,
-        input=[onnx.ValueInfoProto(name=name) for name in function.input],
-        output=[onnx.ValueInfoProto(name=name) for name in function.output],
+        input=[onnx.ValueInfoProto(name=text(name)) for name in function.input],
+        output=[onnx.ValueInfoProto(name=text(name)) for name in function.output],
     )
     given = {a.name: a for a in (*function.attribute_proto, *node.attribute)}
     _substitute(graph.node, given)

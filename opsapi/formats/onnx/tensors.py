@@ -20,6 +20,11 @@ MOST_MADE_BYTES = 2**31
 """The limit on an array that a few bytes of a file describe, such as a sparse one."""
 
 
+def text(name: str | bytes) -> str:
+    """Return a string of the file. One that is not UTF-8 comes as bytes."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def stored_type(code: int) -> DType:
     """Return the type of one of ONNX's numbers, which may be a `narrow` one."""
     if code not in TensorProto.DataType.values():
@@ -65,7 +70,7 @@ def port(declared: onnx.ValueInfoProto, role: str) -> Port:
             for dim in tensor.shape.dim
         )
         shape = [1 if length is None else length for length in dims]
-        info = TensorInfo(shape, dtype, name=declared.name)
+        info = TensorInfo(shape, dtype, name=text(declared.name))
     except ArgumentError as error:
         raise ModelError(f"the {role} {declared.name!r}: {error}") from None
     return Port(info, dims if tensor.HasField("shape") else None)
@@ -127,7 +132,7 @@ class Tensors:
         return np.frombuffer(data, dtype).reshape(shape)
 
     def _external(self, tensor: TensorProto, size: int | None) -> bytes:
-        fields = {entry.key: entry.value for entry in tensor.external_data}
+        fields = {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
         path, offset = self._inside(fields.get("location", "")), fields.get("offset", 0)
         left = path.stat().st_size - int(offset)
         length = int(fields.get("length", left if size is None else size))

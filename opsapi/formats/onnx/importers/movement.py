@@ -139,16 +139,14 @@ def sliced(node: Node, x: Tensor, spans: list[range]) -> Tensor:
     """Take the values at some positions of each axis."""
     if spans == list(map(range, x.shape)):
         return x
-    begin = tuple(span.start if span else 0 for span in spans)
-    if all(span.step == 1 or len(span) < 2 for span in spans):
+    spans = [
+        s if len(s) > 1 else range(s[0], s[0] + 1) if s else range(0) for s in spans
+    ]
+    begin, strides = tuple(s.start for s in spans), tuple(s.step for s in spans)
+    if set(strides) == {1}:
         return node.add(Slice(begin=begin, size=tuple(map(len, spans))), x)
-    end = tuple(
-        0 if not span else -n - 1 if span.stop < 0 else span.stop
-        for span, n in zip(spans, x.shape, strict=True)
-    )
-    strides = tuple(
-        span.step if len(span) > 1 else np.sign(span.step) for span in spans
-    )
+    pairs = zip(spans, x.shape, strict=True)
+    end = tuple(-n - 1 if span.stop < 0 else span.stop for span, n in pairs)
     return node.add(StridedSlice(begin=begin, end=end, strides=strides), x)
 
 

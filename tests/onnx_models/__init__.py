@@ -1,0 +1,1 @@
+"""Small .onnx models, built here, against ONNX Runtime."""

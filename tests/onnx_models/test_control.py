@@ -1,0 +1,142 @@
+"""Branches, loops, functions, and shapes that are not constant."""
+
+import numpy as np
+import pytest
+
+from onnx_models.building import check, load, parsed
+from opsapi import ModelError
+
+X = np.float32([[1, -2, 3], [4, 5, -6]])
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize("other", ["Neg(x)", "Transpose(x)", "Concat<axis=0>(x, x)"])
+def test_branches_use_outer_tensors_and_may_differ_in_shape(backend, other):
+    model = parsed(f"""g (float[2,3] x) => (float[?,?] y) {{
+        sum = ReduceSum<keepdims=0>(x)
+        zero = Constant<value_float=0.0>()
+        test = Greater(sum, zero)
+        chosen = If(test) <
+            then_branch = a () => (float[?,?] p) {{ p = Mul(x, sum) }},
+            else_branch = b () => (float[?,?] q) {{ q = {other} }}>
+        y = Relu(chosen)
+    }}""")
+    for x in (X, -X):
+        check(model, {"x": x}, backend=backend)
+
+
+def test_a_branch_that_is_not_taken_need_not_fit():
+    model = parsed("""g (float[2,3] x, bool test) => (float[?,?] y) {
+        y = If(test) <
+            then_branch = a () => (float[?,?] p) { p = Neg(x) },
+            else_branch = b () => (float[?] q) <int64[1] s = {7}> { q = Reshape(x, s) }>
+    }""")
+    loaded = load(model)
+    np.testing.assert_array_equal(loaded.execute(X, np.array(True))[0], -X)
+    with pytest.raises(ModelError, match="Reshape"):
+        loaded.execute(X, np.array(False))
+
+
+@pytest.mark.parametrize("count", ["n", "four", '""'])
+@pytest.mark.parametrize("goes", ["Less(size, most)", "Identity(c)"])
+@pytest.mark.parametrize("step", ["Add(v, x)", "Concat<axis=0>(v, x)"])
+def test_loops(count, goes, step):
+    if count == '""' and "Identity" in goes:
+        return
+    model = parsed(f"""g (float[2,3] x, int64 n, bool start)
+        => (float[?,3] y, float[?] s) <int64 four = {{4}}, float most = {{17}}> {{
+        y, s = Loop({count}, start, x) <body =
+            b (int64 i, bool c, float[?,3] v) => (bool d, float[?,3] w, float row) {{
+                w = {step}
+                size = ReduceSum<keepdims=0>(w)
+                d = {goes}
+                place = Cast<to=1>(i)
+                row = Add(size, place)
+            }}>
+    }}""")
+    for n, start in (2, True), (9, True), (0, True), (3, False):
+        check(model, {"x": X, "n": np.array(n), "start": np.array(start)})
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_scans_run_along_any_axis_in_either_direction(backend):
+    model = parsed("""g (float[2] s, float[2,3] x) => (float[2] t, float[2,3] y) {
+        t, y = Scan(s, x, x) <
+            num_scan_inputs = 2, scan_input_axes = [1, -1], scan_output_axes = [-1],
+            scan_input_directions = [0, 1], scan_output_directions = [1],
+            body = b (float[2] v, float[2] p, float[2] q) => (float[2] w, float[2] r) {
+                w = Add(v, p)
+                u = Mul(w, q)
+                r = Sub(u, s)
+            }>
+    }""")
+    check(model, {"s": np.float32([7, 8]), "x": X}, backend=backend)
+
+
+def test_the_first_scan_has_a_batch_and_lengths():
+    text = """g (int64[2] n, float[2,1] s, float[2,3,1] x)
+        => (float[2,1] t, float[2,3,1] y) {
+        t, y = Scan(n, s, x) <num_scan_inputs = 1, directions = [1],
+            body = b (float[1] v, float[1] p) => (float[1] w, float[1] r) {
+                w = Add(v, p)
+                r = Identity(w)
+            }>
+    }"""
+    check(parsed(text, 8), {"n": np.int64([3, 2]), "s": X[:, :1], "x": X[..., None]})
+
+
+def test_functions_take_attributes_and_call_each_other():
+    model = parsed("""g (float[2,3] x) => (float[2,3] y) {
+        a = my.Twice<slope = 0.5>(x)
+        y = my.Leaky(a)
+    }
+    <domain: "my", opset_import: ["": 21, "my": 1]>
+    Twice <slope> (x) => (y) {
+        a = my.Leaky<alpha: float = @slope>(x)
+        y = my.Leaky<alpha: float = @slope>(a)
+    }
+    <domain: "my", opset_import: ["": 21]>
+    Leaky <alpha: float = 3.0> (x) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }
+    """)
+    np.testing.assert_array_equal(
+        load(model).execute(X)[0], np.where(X < 0, X * 0.75, X)
+    )
+
+
+@pytest.mark.parametrize(
+    ("calls", "message"),
+    [
+        ("y = my.F(x)", "nested over"),
+        ("y = Add(x, z)", "nothing defines the tensor 'z'"),
+    ],
+)
+def test_a_bad_function_is_refused(calls, message):
+    model = parsed(f"""g (float[2] x) => (float[2] y) {{ y = my.F(x) }}
+        <domain: "my", opset_import: ["": 21, "my": 1]> F (x) => (y) {{ {calls} }}""")
+    with pytest.raises(ModelError, match=message):
+        load(model)
+
+
+def test_shape_arithmetic_is_folded_for_each_shape():
+    model = load(
+        parsed("""g (float[n,m] x) => (float[?,?] y) <int64[2] order = {1, 0}> {
+            shape = Shape(x)
+            swapped = Gather(shape, order)
+            y = Reshape(x, swapped)
+        }""")
+    )
+    for x in (X, X.T, X[:1], X[:0].T[:0]):
+        np.testing.assert_array_equal(model.execute(x)[0], x.reshape(x.shape[::-1]))
+    assert [len(step.layers) for step in model.steps(X)] == [1]
+
+
+def test_shapes_come_from_inputs_and_from_data():
+    model = parsed("""g (float[2,3] x, int64[2] s) => (float[?,?] y, float[?] z) {
+        y = Reshape(x, s)
+        positive = Relu(x)
+        places = NonZero(positive)
+        rows = Transpose(places)
+        z = GatherND(x, rows)
+    }""")
+    for x, shape in (X, [3, 2]), (-X, [-1, 1]), (X * 0, [0, 3]):
+        check(model, {"x": x, "s": np.int64(shape)})
