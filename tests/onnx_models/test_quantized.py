@@ -7,7 +7,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import opsapi
-from onnx_models.building import Graph, codes, kinds, normal
+from onnx_models.building import Graph, check, codes, kinds, normal
 
 MICROSOFT = {"domain": "com.microsoft"}
 PRODUCTS = ("Convolution2d", "DepthwiseConvolution2d", "FullyConnected", "BatchMatMul")
@@ -81,6 +81,40 @@ def test_dynamic_quantization(tmp_path, weights):
     paths = tmp_path / "float.onnx", tmp_path / "model.onnx"
     quantization.quantize_dynamic(*paths, weight_type=weights)
     assert_agrees(paths[1])
+
+
+def dynamically_quantized(g, folder, **options):
+    model = g.model()
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(
+        model, folder / "q.onnx", extra_options=extra, **options
+    )
+    return onnx.load(folder / "q.onnx")
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+def test_dynamically_quantized_lstms(tmp_path, direction, per_channel):
+    rng, g, n = np.random.default_rng(0), Graph(), 1 + (direction == "bidirectional")
+    weights = normal(rng, n, 12, 5), normal(rng, n, 12, 3), normal(rng, n, 24)
+    x, hidden = g.input(normal(rng, 4, 2, 5)), g.input(normal(rng, n, 2, 3))
+    g.LSTM(x, *weights, None, hidden, hidden_size=3, direction=direction, outputs=3)
+    model = dynamically_quantized(g, tmp_path, per_channel=per_channel)
+    assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
+    check(model, g.feeds)
+
+
+def test_dynamically_quantized_encoders(tmp_path):
+    rng, g = np.random.default_rng(0), Graph()
+    words, mask = g.input(np.int32([[3, 1, 4, 0]])), g.input(np.int32([[1, 1, 1, 0]]))
+    tables = *normal(rng, 3, 5, 8), *normal(rng, 2, 8)
+    x, _ = g.EmbedLayerNormalization(words, mask, *tables, outputs=2, **MICROSOFT)
+    g.Attention(x, normal(rng, 8, 24), normal(rng, 24), mask, num_heads=2, **MICROSOFT)
+    model = dynamically_quantized(g, tmp_path)
+    made = {node.op_type for node in model.graph.node}
+    assert made >= {"QAttention", "QEmbedLayerNormalization"}
+    check(model, g.feeds)
 
 
 def test_tensors_between_the_pairs_are_recorded():

@@ -7,6 +7,7 @@ from opsapi.formats.onnx.importers import (  # noqa: F401
     constants,
     control,
     convolution,
+    dynamic,
     elementwise,
     encoders,
     indexing,

@@ -83,10 +83,8 @@ def _scan(node: Node) -> Results:
 
     axes = zip(xs, each("input_axes", len(xs)), strict=True)
     xs = [node.move_axis(x, axis, 0) for x, axis in axes]
-    results = _scanned(
-        node, state, _turned(node, xs, each("input_directions", len(xs)))
-    )
-    ys = _turned(node, results[len(state) :], each("output_directions", count))
+    results = _scanned(node, state, turned(node, xs, each("input_directions", len(xs))))
+    ys = turned(node, results[len(state) :], each("output_directions", count))
     axes = zip(ys, each("output_axes", count), strict=True)
     return [*results[: len(state)], *(node.move_axis(y, 0, axis) for y, axis in axes)]
 
@@ -103,7 +101,7 @@ def _batched_scan(node: Node) -> Results:
         state, xs = _split(node, [node.add(Gather(), x, np.int64(k)) for x in given])
         xs = [sliced(node, x, [range(length), *map(range, x.shape[1:])]) for x in xs]
         backward = node.attribute("directions") or (0,) * len(xs)
-        results = list(_scanned(node, state, _turned(node, xs, backward)))
+        results = list(_scanned(node, state, turned(node, xs, backward)))
         for j, y in enumerate(results[len(state) :], len(state)):
             widths = [(0, longest - length)] + [(0, 0)] * (len(y.shape) - 1)
             results[j] = constant_padded(node, y, widths)
@@ -118,7 +116,8 @@ def _split(node: Node, inputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]
     return inputs[:-count], inputs[-count:]
 
 
-def _turned(node: Node, xs: Sequence[Tensor], backward: Sequence[int]) -> list[Tensor]:
+def turned(node: Node, xs: Sequence[Tensor], backward: Sequence[int]) -> list[Tensor]:
+    """Reverse the first axis of those that run backward."""
     pairs = zip(xs, backward, strict=True)
     return [node.add(ReverseV2(axes=(0,)), x) if turn else x for x, turn in pairs]
 

@@ -80,7 +80,11 @@ def _skip(node: Node) -> Results:
 
 @_fused("EmbedLayerNormalization")
 def _embed(node: Node) -> Results:
-    words, segments, *tables, gamma, beta, mask, places = _inputs(node, 1, 9)
+    return embedded(node, _inputs(node, 1, 9))
+
+
+def embedded(node: Node, inputs: list[Any]) -> Results:
+    words, segments, *tables, gamma, beta, mask, places = inputs
     if not all((*tables[:2], gamma, beta)) or bool(segments) != bool(tables[2]):
         raise ArgumentError("an embedding, its ids, gamma or beta is missing")
     node.attribute("mask_index_type")  # It says only whether that output is there.
@@ -102,11 +106,18 @@ def _embed(node: Node) -> Results:
 @_fused("Attention")
 def _attention(node: Node) -> Results:
     x, weights, bias, mask, past, added = _inputs(node, 2, 6)
+    project = FullyConnected(keep_num_dims=True, weight_layout="IO")
+    return attended(node, node.add(project, x, weights, bias), mask, past, added)
+
+
+def attended(
+    node: Node, x: Tensor, mask: Any, past: Any, added: Tensor | None = None
+) -> Tensor:
+    """Attend with the queries, keys and values that lie side by side in ``x``."""
     if past is not None:
         raise ArgumentError("a cache of past keys is not supported")
-    project = FullyConnected(keep_num_dims=True, weight_layout="IO")
-    sizes = node.attribute("qkv_hidden_sizes", (weights.shape[1] // 3,) * 3)
-    parts = node.add(Splitter(axis=2, sizes=sizes), node.add(project, x, weights, bias))
+    sizes = node.attribute("qkv_hidden_sizes", (x.shape[2] // 3,) * 3)
+    parts = node.add(Splitter(axis=2, sizes=sizes), x)
     q, k, v = (by_head(node, part, "num_heads") for part in parts)
     penalty = node.constant(node.attribute("mask_filter_value", -1e4), x.dtype)
     masked = mask and where(node, _seen(node, mask, *x.shape[:2]), 0, penalty)

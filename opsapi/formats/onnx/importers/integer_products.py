@@ -10,7 +10,7 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT32, Shape
 from opsapi.formats.onnx.importers.convolution import convolved
 from opsapi.formats.onnx.importers.linear import multiplied
-from opsapi.formats.onnx.importers.quantization import Steps, dynamically_quantized
+from opsapi.formats.onnx.importers.quantization import Steps
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.network import Tensor
 from opsapi.ops.common import along
@@ -98,19 +98,7 @@ def _conv_integer(node: Node) -> Results:
     return _centered(node, product, images, (1, *x.shape[1:]))
 
 
-@importer("MatMulIntegerToFloat", domain="com.microsoft")
-def _mat_mul_integer_to_float(node: Node) -> Results:
-    return _real_product(node, *node.padded(7))
-
-
-@importer("DynamicQuantizeMatMul", domain="com.microsoft")
-def _dynamic_quantize_mat_mul(node: Node) -> Results:
-    x, b, b_scale, b_point, bias = node.padded(5)
-    a, a_scale, a_point = dynamically_quantized(node, x)
-    return _real_product(node, a, b, a_scale, b_scale, a_point, b_point, bias)
-
-
-def _real_product(
+def real_product(
     node: Node,
     a: Tensor,
     b: Tensor,
@@ -120,6 +108,7 @@ def _real_product(
     b_point: Tensor | None,
     bias: Tensor | None,
 ) -> Tensor:
+    """Multiply two matrices of codes exactly, scale the sums, and add a bias."""
     sums = node.cast(_matrix_product(node, a, b, a_point, b_point), FLOAT32)
     scales = (node.cast(scale, FLOAT32) for scale in (a_scale, b_scale))
     y = node.binary("mul", sums, node.binary("mul", *scales))

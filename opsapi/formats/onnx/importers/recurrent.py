@@ -10,7 +10,7 @@ from opsapi.network import Tensor
 from opsapi.ops.sequences import USUAL_ACTIVATIONS
 from opsapi.workloads import Gather, Recurrence, Splitter, Stack
 
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # Each function, and the defaults of its alpha and beta.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
     "affine": ("affine", 1.0, 0.0),
@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
 @importer("RNN", "GRU", "LSTM")
 def _recurrent(node: Node) -> Results:
     kind: Any = node.op.lower()
-    directions = node.choice("direction", _DIRECTIONS)
+    directions = node.choice("direction", DIRECTIONS)
     batch_first = node.choice("layout", {None: 0, 0: 0, 1: 1})
     activations = _activations(node, len(USUAL_ACTIVATIONS[kind]), len(directions))
     x, runs = node.move_axis(node.inputs[0], batch_first, 0), []
