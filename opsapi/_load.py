@@ -78,6 +78,10 @@ def _contents(path: Path) -> bytes:
     except OSError as error:
         kind = _Missing if isinstance(error, FileNotFoundError) else ModelError
         raise kind(f"{printable(path)}: {error.strerror}") from None
+    except ValueError:
+        raise ArgumentError(
+            "that is no path; pass a file's contents as bytes"
+        ) from None
 
 
 def _read(

@@ -20,7 +20,7 @@ from opsapi.network import Archive
 @click.option("-o", "--output", type=PATH, help="Save a folder of .npy files.")
 @click.option("--c-header", type=PATH, help="Export one C header.")
 @click.option("--hex", "words", type=PATH, help="Export a folder of $readmemh files.")
-@click.option("--tflite", type=PATH, help="Cut out the one --layer as a model.")
+@click.option("--tflite", type=PATH, help="Cut out the one --layer as a file.")
 @click.option(
     "-l",
     "--layer",
@@ -65,7 +65,7 @@ def record(
         (output, archive.save),
         (c_header, archive.export_c),
         (words, archive.export_hex),
-        (tflite, lambda file: recording.layer(keys[0]).save(file)),
+        (tflite, lambda file: recording.layer(keys[0]).save(file, arithmetic="litert")),
     ):
         if destination:
             write(destination)

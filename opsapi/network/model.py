@@ -22,7 +22,7 @@ from opsapi.arrays import (
 )
 from opsapi.backends import Choice, chosen_backends
 from opsapi.backends.base import Arrays, filled
-from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
 from opsapi.files import PathLike
 from opsapi.network.builder import MAX_TRIPS, Network
 from opsapi.network.explaining import explained
@@ -40,6 +40,8 @@ from opsapi.workloads.execution import Executable, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared
 
 __all__ = ["Model"]
+
+_TRIAL_LENGTH = 960
 
 
 class Model(Executable):
@@ -104,14 +106,13 @@ class Model(Executable):
 
     def _start(self) -> None:
         """Build at the declared shapes, so that what cannot run is refused at once."""
-        fixed = all(port.dims == port.info.shape for port in self.input_ports)
         try:
             instance = self._instance()
             instance.check()
         except NeedsData:
             return
         except UNBUILDABLE as error:
-            if fixed:
+            if self._at_any_shape(error):
                 kind = ModelError if isinstance(self.source, Source) else type(error)
                 raise kind(f"{self.name}: {error}") from None
             return
@@ -122,6 +123,20 @@ class Model(Executable):
         dims = [port.dims for port in self.input_ports]
         if self._backends and all(d is not None and None not in d[1:] for d in dims):
             self._use(instance, instance.prepared(None))
+
+    def _at_any_shape(self, error: Exception) -> bool:
+        """Tell whether a failure at the declared shapes is not due to open lengths."""
+        ports = self.input_ports
+        if all(port.dims == port.info.shape for port in ports):
+            return True
+        if any(port.dims is None or None in port.dims[1:] for port in ports):
+            return False
+        shapes = (tuple(n or _TRIAL_LENGTH for n in port.dims or ()) for port in ports)
+        try:
+            self._instances.get(tuple(shapes)).check()
+        except OpsapiError as again:
+            return str(again) == str(error)
+        return False
 
     # What it is
 
@@ -168,7 +183,7 @@ class Model(Executable):
             if not isinstance(source, Source) or source.file is None:
                 raise ArgumentError(f"{self.name} has no signatures")
             source = source.file.open(signature)
-        if unknown := changes.keys() - {*self.options, "outputs"}:
+        if unknown := changes.keys() - self.options.keys():
             raise ArgumentTypeError(f"a model has no option {min(unknown)!r}")
         return Model(source, **self.options | changes)
 
@@ -234,8 +249,8 @@ class Model(Executable):
         stacked ``samples``. The variables that ``state`` has too, which is the memory
         of another signature, are shared with it.
         """
-        shapes = tuple(checks.integers("shape", shape, least=0) for shape in shapes)
-        shapes = shapes or tuple(info.shape for info in self.inputs)
+        given = tuple(map(_shape_of, shapes))
+        shapes = given or tuple(info.shape for info in self.inputs)
         if samples is not None:
             samples = checks.integer("samples", samples, least=1)
             shapes = tuple(stacked(s, samples) if s[:1] == (1,) else s for s in shapes)
@@ -243,7 +258,8 @@ class Model(Executable):
             raise ArgumentTypeError(f"state must be a working memory, not {state!r}")
         try:
             instance, count = self._resolved(shapes)
-        except NeedsData:  # Its outputs and its state must wait for a call.
+        except (NeedsData, *(() if given else UNBUILDABLE)):
+            # Only a call can tell its outputs and its state.
             instance, count = self._instances.empty(), None
         memory = self._memory(
             instance.prepared(None),
@@ -302,7 +318,7 @@ class Model(Executable):
     def _resolved(self, inputs: Sequence[Array | Shape]) -> tuple[Instance, int | None]:
         """Find the instance for some arrays or shapes, and the number of samples."""
         given = tuple(inputs) if all(map(is_array, inputs)) else None
-        shapes = [tuple(getattr(x, "shape", x)) for x in inputs]
+        shapes = list(map(_shape_of, inputs))
         try:
             if len(shapes) != len(self.inputs):
                 raise ArgumentError(
@@ -311,6 +327,10 @@ class Model(Executable):
             return self._instances.for_call(self.input_ports, shapes, given)
         except (ArgumentError, *UNBUILDABLE) as error:
             raise type(error)(f"{self.name}: {error}") from None
+
+
+def _shape_of(x: Array | Shape) -> Shape:
+    return tuple(x.shape) if is_array(x) else checks.integers("shape", x, least=0)  # type: ignore[union-attr]
 
 
 def _restored(file: Any, signature: str | None, options: dict[str, Any]) -> Model:

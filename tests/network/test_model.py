@@ -300,3 +300,17 @@ print(os.wait()[1])
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_process_runs_a_model_after_its_parent():
     assert python(FORKING) == "0\n"
+
+
+def test_what_fails_at_any_batch_is_refused_at_once():
+    def never(net, x):
+        return net.add(w.ElementwiseUnary(operation="sideways"), x)
+
+    def from_four_rows(net, x):
+        return net.add(w.Reshape(shape=(-1, 12)), x)
+
+    with pytest.raises(opsapi.ModelError, match="sideways"):
+        Model(source(never, ("float32", (None, 3))))
+    model = Model(source(from_four_rows, ("float32", (None, 3))), backend="numpy")
+    memory = model.working_memory()
+    assert model.execute(np.ones((8, 3), "float32"), memory=memory)[0].shape == (2, 12)

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from opsapi.arrays import Array
 from opsapi.network.graph import Node, Tensor
 from opsapi.network.recording.archive import FORMAT, VERSION, Archive, entry_of
@@ -29,7 +31,7 @@ def archived(
         for tensor in (*net.inputs, *net.labels.values(), *net.outputs):
             gathered.tensor(tensor)
     else:
-        keys = [layers] if isinstance(layers, str | int) else layers
+        keys = [layers] if isinstance(layers, str | int | np.integer) else layers
         nodes = list(dict.fromkeys(map(recording.node, keys)))
     described = [gathered.layer(node, internals) for node in nodes]
     manifest = {
@@ -61,10 +63,10 @@ class _Gathered:
     def tensor(self, x: Tensor) -> str:
         if x not in self.ids:
             number = f"n{len(self.ids)}" if x.index is None else f"t{x.index}"
-            # The end of a long name says the most.
-            words = re.findall("[A-Za-z0-9]+", (x.name or "")[-_MOST_LETTERS:])
             array, info = self.recording.tensor(x), self.recording.info(x)
-            self.ids[x] = self._add("_".join([number, *words]), array, info)
+            self.ids[x] = self._add(
+                "_".join([number, *_last_words(x.name or "")]), array, info
+            )
             self.entries[self.ids[x]] |= {
                 "names": [key for key in self._keys[x] if isinstance(key, str)],
                 "indices": [int(k) for k in self._keys[x] if not isinstance(k, str)],
@@ -109,6 +111,12 @@ class _Gathered:
             name += "_"
         self.arrays[name], self.entries[name] = array, entry_of(info)
         return name
+
+
+def _last_words(name: str) -> list[str]:
+    """Split the end of a name, which says the most, into letters and digits."""
+    words = re.findall("[A-Za-z0-9]+", name[-_MOST_LETTERS:])
+    return words[1:] or words if len(name) > _MOST_LETTERS else words
 
 
 def _finite(end: Any) -> Any:

@@ -61,9 +61,12 @@ class RecordedLayer(LayerValues):
             self._network(), **{"name": self.name} | options
         )
 
-    def save(self, path: PathLike, /) -> None:
-        """Write this operator alone, as a ``.tflite`` file."""
-        self.model().save(path)
+    def save(self, path: PathLike, /, *, arithmetic: str | None = None) -> None:
+        """Write this operator alone, as a ``.tflite`` file.
+
+        One that rounds otherwise than LiteRT is refused, unless with ``"litert"``.
+        """
+        self.model(arithmetic=arithmetic).save(path)
 
     def _free(self) -> list[Tensor]:
         made = {y for layer in self.node.layers for y in layer.outputs}
