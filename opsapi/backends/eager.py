@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opsapi.arrays import (
+    HOST,
     Array,
     Place,
     Spec,
@@ -35,6 +36,8 @@ class EagerRunner(Runner):
         for position, constant in self._constants.items():
             arguments.insert(position, constant)
         with self.place.entered(), with_64_bits(self.place):
+            if self.place == HOST:
+                return _unshared(self._function(*arguments), arguments)
             results: list[Array] = []
             for result in self._function(*arguments):
                 # An operator may return a view of an input, or of a host constant.
@@ -45,6 +48,23 @@ class EagerRunner(Runner):
                     result = namespace(result).asarray(result, copy=True)
                 results.append(result)
         return tuple(results)
+
+
+def _unshared(results: Arrays, arguments: Sequence[Array]) -> Arrays:
+    """Copy each NumPy result whose memory is that of an argument or of another."""
+    taken, arrays = {id(_owner(x)) for x in arguments}, []
+    for result in results:
+        y = move(result, HOST)
+        shared = id(_owner(y)) in taken or not y.flags.writeable
+        arrays.append(y.copy() if shared else y)
+        taken.add(id(_owner(arrays[-1])))
+    return tuple(arrays)
+
+
+def _owner(x: Array) -> object:
+    while getattr(x, "base", None) is not None:
+        x = x.base
+    return x
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -258,7 +258,9 @@ class Model(Executable):
             raise ArgumentTypeError(f"state must be a working memory, not {state!r}")
         try:
             instance, count = self._resolved(shapes)
-        except (NeedsData, *(() if given else UNBUILDABLE)):
+        except (NeedsData, *UNBUILDABLE) as error:
+            if given and not isinstance(error, NeedsData):
+                raise
             # Only a call can tell its outputs and its state.
             instance, count = self._instances.empty(), None
         memory = self._memory(
