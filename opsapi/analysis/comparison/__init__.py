@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opsapi.analysis.comparison.matching import computed, matches
+from opsapi.analysis.comparison.matching import matches
 from opsapi.analysis.comparison.measuring import Meter
-from opsapi.analysis.comparison.results import Comparison, LayerComparison, Place, Side
-from opsapi.analysis.comparison.runs import Run
+from opsapi.analysis.comparison.results import (
+    Comparison,
+    Harm,
+    LayerComparison,
+    Place,
+    Side,
+)
+from opsapi.analysis.comparison.runs import Run, computed
 from opsapi.analysis.comparison.samples import Samples
 from opsapi.analysis.variants import as_model, variant
 from opsapi.arrays import Array
@@ -52,12 +59,7 @@ def compare(reference: Any, model: Any, /, *inputs: Array) -> Comparison:
 def _meters(reference: Run, model: Run, order: Sequence[int]) -> list[Meter]:
     if reference.recording.backend != model.recording.backend:
         reference.on_own_backend = model.on_own_backend = True
-    pairs = [
-        (reference.network.inputs[k], y)
-        for k, y in zip(order, model.network.inputs, strict=True)
-    ]
-    networks = reference.network, model.network
-    found = matches(networks, [reference.reals(), model.reals()], pairs)
+    found = matches(reference, model, order)
     return [Meter(y, found) for y in found]
 
 
@@ -65,23 +67,14 @@ def _summed_up(
     reference: Run, model: Run, meters: Sequence[Meter], samples: int
 ) -> Comparison:
     theirs, ours = computed(reference.network), computed(model.network)
-    positions = {layer: n.position for n in ours.values() for layer in n.layers}
-    layers = []
+    layers = {meter.tensor: _layer(meter, theirs, ours, model) for meter in meters}
     for meter in meters:
-        y, (x, _, by) = meter.tensor, meter.match
-        place = _place(y, ours.get(y))
-        earlier = {positions[k] for k in meter.layers if k in positions}
-        layer = LayerComparison(
-            **place._asdict(),
-            reference=_place(x, theirs.get(x)),
-            matched_by=by,
-            includes=tuple(sorted(earlier - {place.position})),
-            is_output=y in model.network.outputs,
-            **meter.results(),
-        )
-        if y in ours or layer.own.max:
-            layers.append(layer)
-    if not any(layer.position is not None for layer in layers):
+        with np.errstate(all="ignore"):
+            stale = meter.cone.stale_input(meter.match.tensor, reference, model)
+        if stale and stale[0] in layers:
+            harm = Harm(layers[meter.tensor], stale[1])
+            layers[stale[0]] = replace(layers[stale[0]], harm=harm)
+    if not any(y in ours for y in layers):
         raise ArgumentError(
             f"no layer of {model.model.name} matches one of {reference.model.name} by "
             "name, structure or values"
@@ -90,9 +83,26 @@ def _summed_up(
         reference=_side(reference),
         model=_side(model),
         samples=samples,
-        layers=layers,
+        layers=[k for y, k in layers.items() if y in ours or k.own.max or k.harm],
         only_in_reference=_left(theirs, {meter.match.tensor for meter in meters}),
         only_in_model=_left(ours, {meter.tensor for meter in meters}),
+    )
+
+
+def _layer(
+    meter: Meter, theirs: dict[Tensor, Node], ours: dict[Tensor, Node], model: Run
+) -> LayerComparison:
+    y, (x, _, by) = meter.tensor, meter.match
+    place = _place(y, ours.get(y))
+    results = (z for layer in meter.cone.layers for z in layer.outputs)
+    earlier = {ours[z].position for z in results if z in ours}
+    return LayerComparison(
+        **place._asdict(),
+        reference=_place(x, theirs.get(x)),
+        matched_by=by,
+        includes=tuple(sorted(earlier - {place.position})),
+        is_output=y in model.network.outputs,
+        **meter.results(),
     )
 
 

@@ -3,79 +3,55 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from opsapi.analysis.comparison.likeness import likenesses
+from opsapi.analysis.comparison.cones import Cone, Match
+from opsapi.analysis.comparison.likeness import Likeness, Misfit, likenesses
+from opsapi.analysis.comparison.runs import Run, computed
 from opsapi.analysis.comparison.structure import Forms, only_restates
-from opsapi.arrays import Array
-from opsapi.network import Network, Node, Tensor
+from opsapi.network import Node, Tensor
 
 _NEAR = 0.02
 """The distance below which values alone make a pair: about 14 dB."""
 
 
-class Match(NamedTuple):
-    tensor: Tensor
-    """The first network's."""
-    axes: tuple[int, ...]
-    by: str
-
-
-def computed(network: Network) -> dict[Tensor, Node]:
-    """Return the results of nodes that depend on the inputs, and the node of each."""
-    found: dict[Tensor, Node] = {}
-    for node in network.nodes:
-        for y in node.outputs:
-            if not y.decided and y not in network.inputs:
-                found.setdefault(y, node)
-    return found
-
-
-def matches(
-    networks: tuple[Network, Network],
-    values: Sequence[Mapping[Tensor, Array]],
-    inputs: Sequence[tuple[Tensor, Tensor]],
-) -> dict[Tensor, Match]:
-    """Pair the second network's tensors with the first's, going on from ``inputs``.
-
-    ``values`` has the real values of each network's inputs and `computed` tensors.
-    """
-    matcher, second = _Matcher(networks, values, inputs), networks[1]
-    for node in second.nodes:
+def matches(reference: Run, model: Run, order: Sequence[int]) -> dict[Tensor, Match]:
+    """Pair the model's tensors with the reference's. ``order`` pairs the inputs."""
+    matcher = _Matcher(reference, model, order)
+    for node in model.network.nodes:
         matcher.add(node)
     matcher.join_outputs()
     return matcher.found
 
 
 class _Matcher:
-    def __init__(
-        self,
-        networks: tuple[Network, Network],
-        values: Sequence[Mapping[Tensor, Array]],
-        inputs: Sequence[tuple[Tensor, Tensor]],
-    ) -> None:
-        self._networks, self._nodes = networks, computed(networks[0])
-        self._likeness = likenesses(*values)
+    """Here ``x`` is a tensor of the reference, and ``y`` one of the model."""
+
+    def __init__(self, reference: Run, model: Run, order: Sequence[int]) -> None:
+        self._runs = reference, model
+        self._networks = networks = reference.network, model.network
+        self._nodes, self._values = computed(networks[0]), reference.reals()
+        self._likeness = likenesses(self._values, model.reals())
         self._nearest = {
             y: min(row, key=row.__getitem__) for y, row in self._likeness.items() if row
         }
         self._closest: dict[Tensor, float] = {}
-        """Each of the first network's tensors' least distance to the second's."""
+        """The least distance of each ``x`` to any ``y``."""
         for row in self._likeness.values():
             for x, (distance, _) in row.items():
                 self._closest[x] = min(distance, self._closest.get(x, distance))
         self._forms = Forms(*networks)
         for node in networks[0].nodes:
             self._forms.add(node)
-        self._keys = {x: self._forms.key(x) for x in values[0]}
+        self._keys = {x: self._forms.key(x) for x in self._values}
         self._names = defaultdict(list)
         for name, y in networks[1].labels.items():
             if isinstance(name, str) and name in networks[0].labels:
                 self._names[y].append(networks[0].labels[name])
         self.found: dict[Tensor, Match] = {}
         self._taken: set[Tensor] = set()
-        for x, y in inputs:
+        for k, y in zip(order, networks[1].inputs, strict=True):
+            x = networks[0].inputs[k]
             self._pair(y, Match(x, self._likeness[y][x].axes, "position"))
 
     def add(self, node: Node) -> None:
@@ -102,6 +78,8 @@ class _Matcher:
         if not (both or restates):
             claims = [x for x in claims if not self._contradicted(x, y)]
         if claims:
+            if min(row[x].distance for x in claims) > _NEAR:
+                row |= self._measured_alone(y, claims)
             x = min(claims, key=lambda x: self._order(x, y, node))
             by = "name" if x in named else "structure"
         elif self._mutual(x := self._nearest[y], y):
@@ -109,6 +87,17 @@ class _Matcher:
         else:
             return
         self._pair(y, Match(x, row[x].axes, by))
+
+    def _measured_alone(
+        self, y: Tensor, claims: Sequence[Tensor]
+    ) -> dict[Tensor, Likeness]:
+        """Measure again without the errors of earlier layers, which may drown it."""
+        try:
+            _, changes = Cone(y, self.found).changes(*self._runs)
+        except Misfit:
+            return {}
+        alone = self._runs[1].recomputed(y, changes)
+        return likenesses({x: self._values[x] for x in claims}, {y: alone})[y]
 
     def _pair(self, y: Tensor, match: Match) -> None:
         self.found[y] = match

@@ -1,9 +1,4 @@
-"""Measuring one pair of tensors over many samples.
-
-For its own error, both sides compute it from the same values: the reference's, at the
-nearest matched tensors before it, rounded to what the model's tensors hold. So neither
-an earlier layer's error nor the rounding of its output counts again.
-"""
+"""Measuring one pair of tensors over many samples."""
 
 from __future__ import annotations
 
@@ -12,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.analysis.comparison.likeness import Misfit, arranged, restored
-from opsapi.analysis.comparison.matching import Match
-from opsapi.analysis.comparison.runs import Run, encoded, real
+from opsapi.analysis.comparison.cones import Cone, Match
+from opsapi.analysis.comparison.likeness import Misfit, arranged
+from opsapi.analysis.comparison.runs import Run
 from opsapi.analysis.comparison.statistics import (
     ErrorSums,
     Histogram,
@@ -25,7 +20,6 @@ from opsapi.analysis.comparison.statistics import (
 )
 from opsapi.arrays import Array
 from opsapi.network import Tensor
-from opsapi.network.evaluation import needed
 
 
 class Meter:
@@ -33,10 +27,7 @@ class Meter:
 
     def __init__(self, tensor: Tensor, matches: Mapping[Tensor, Match]) -> None:
         self.tensor, self.match = tensor, matches[tensor]
-        self.layers, leaves = needed(
-            [tensor], lambda x: x.decided or (x in matches and x is not tensor)
-        )
-        self._sources = {x: matches[x] for x in leaves if x in matches and self.layers}
+        self.cone = Cone(tensor, matches)
         self._own, self._accumulated = ErrorSums(), ErrorSums()
         self._signal, self._count, self._clipped = 0.0, 0, 0
         self._range: tuple[float, ...] = ()
@@ -50,26 +41,24 @@ class Meter:
             self._misfit = True
 
     def _add(self, reference: Run, model: Run) -> None:
-        self.info, self._other = (
-            model.info(self.tensor),
-            reference.info(self.match.tensor),
-        )
+        self.info = model.info(self.tensor)
+        self._other = reference.info(self.match.tensor)
         actual = model.real(self.tensor)
         expected = self._arranged(reference.real(self.match.tensor))
         step = self._step()
         errors = difference(actual, expected)
         self._accumulated.add(errors, step)
         alone = expected
-        if changes := self._same_inputs(reference, model):
-            alone = self._arranged(reference.recomputed(self.match.tensor, changes[0]))
-            errors = difference(model.recomputed(self.tensor, changes[1]), alone)
+        theirs, ours = self.cone.changes(reference, model)
+        if theirs or ours:
+            alone = self._arranged(reference.recomputed(self.match.tensor, theirs))
+            errors = difference(model.recomputed(self.tensor, ours), alone)
         self._own.add(errors, step)
         self._count += errors.size
         finite = expected[np.isfinite(expected)]
         self._signal += float(np.vdot(finite, finite))
-        self._range = (
-            extent(finite, np.array(self._range)) if finite.size else self._range
-        )
+        if finite.size:
+            self._range = extent(finite, np.array(self._range))
         self._count_clipping(alone, step)
         self._bin(expected, actual, errors if step is None else errors / step)
 
@@ -80,14 +69,13 @@ class Meter:
 
     def results(self) -> dict[str, Any]:
         reference_values, values, own_errors = self._histograms
+        clipped = self._clipped / max(self._count, 1)
         return {
             "info": self.info,
             "count": self._count,
             "own": self._own.error(self._signal),
             "accumulated": self._accumulated.error(self._signal),
-            "clipped": self._clipped / max(self._count, 1)
-            if self._sees_clipping
-            else None,
+            "clipped": clipped if self._sees_clipping else None,
             "reference_range": self._range or (0.0, 0.0),
             "reference_values": reference_values,
             "values": values,
@@ -102,18 +90,6 @@ class Meter:
         if step is None and other is not None:
             return self._arranged(np.broadcast_to(other, self._other.shape))
         return step
-
-    def _same_inputs(
-        self, reference: Run, model: Run
-    ) -> tuple[dict[Tensor, Array], dict[Tensor, Array]] | None:
-        """Give what to put in place of each side's inputs, unless they are equal."""
-        theirs, ours = {}, {}
-        for y, (x, axes, _) in self._sources.items():
-            info, other = model.info(y), reference.info(x)
-            ours[y] = encoded(info, arranged(reference.real(x), axes, info.shape))
-            theirs[x] = encoded(other, restored(real(info, ours[y]), axes, other.shape))
-        changes = reference.changes(theirs), model.changes(ours)
-        return changes if any(changes) else None
 
     @property
     def _sees_clipping(self) -> bool:
@@ -133,7 +109,8 @@ class Meter:
     def _bin(self, expected: Array, actual: Array, errors: Array) -> None:
         if not self._histograms:
             ends = span(self.info) if self.info.dtype.itemsize <= 2 else None
-            bins = *extent(expected, actual, *ends or ()), _common_step(self.info)
+            step = None if isinstance(self.info.scale, tuple) else self.info.scale
+            bins = *extent(expected, actual, *ends or ()), step
             reach = max(map(abs, extent(errors)))
             self._histograms = [
                 Histogram.spanning(*bins),
@@ -144,7 +121,3 @@ class Meter:
             self._histograms, (expected, actual, errors), strict=True
         ):
             histogram.add(np.ravel(x))
-
-
-def _common_step(info: Any) -> float | None:
-    return info.scale if info.axis is None else None

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from opsapi.analysis.comparison import results
 from opsapi.analysis.comparison.statistics import Error, Histogram
 from opsapi.data.slots import dimensions
-from opsapi.files import printable
+from opsapi.files import printable, shortened
 
 if TYPE_CHECKING:
     from opsapi.analysis.comparison.results import Comparison
@@ -44,8 +44,8 @@ def render(comparison: Comparison) -> str:
         "steps": results.steps,
         "percent": results.percent,
         "summary": results.summary,
-        "share": _share,
         "dimensions": dimensions,
+        "shortened": shortened,
     }
     layers, ranked = comparison.layers, comparison.ranked
     rows = {id(layer): row for row, layer in enumerate(layers)}

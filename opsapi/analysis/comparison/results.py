@@ -43,6 +43,14 @@ class Place(NamedTuple):
         return f"{layer}{self.kind} {self.name!r}"
 
 
+class Harm(NamedTuple):
+    """What a tensor's scale does to a layer whose bias was made for another."""
+
+    victim: LayerComparison
+    factor: float
+    """The scale, over the one that the bias was made for."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class LayerComparison:
     """One result of a layer of the model, beside its match in the reference."""
@@ -71,6 +79,7 @@ class LayerComparison:
     values: Histogram = field(repr=False)
     own_errors: Histogram = field(repr=False)
     """In steps, or where there are none, in real values."""
+    harm: Harm | None = field(default=None, repr=False)
 
     @property
     def place(self) -> Place:
@@ -85,6 +94,12 @@ class LayerComparison:
         return min(self.count / _ENOUGH_VALUES, 1)
 
     @property
+    def merit(self) -> float:
+        """What it is ranked by: the dB of the worst error that it is to blame for."""
+        own = self.own.snr - 10 * math.log10(self.weight or 1)
+        return min(own, self.harm.victim.merit) if self.harm else own
+
+    @property
     def range(self) -> tuple[float, float] | None:
         """The real values that it can hold, if it is quantized."""
         ends = span(self.info)
@@ -93,6 +108,13 @@ class LayerComparison:
     @property
     def cause(self) -> str | None:
         """What the figures say of its own error, where they say something."""
+        if self.harm:
+            victim, factor = self.harm
+            return (
+                f"Its scale is {factor:.3g} times the one that the bias of layer "
+                f"{victim.position} was made for, and leaves that layer "
+                f"{decibels(victim.own)} dB."
+            )
         if self.range is None or self.own.rms_steps is None or not self.own.max:
             return None
         (low, high), (least, most) = self.range, self.reference_range
@@ -104,7 +126,7 @@ class LayerComparison:
             return f"It clips {percent(self.clipped)} of its values: {ranges}."
         if self.own.rms_steps > 0.5:
             return (
-                "The error is more than rounding its output explains: see its weights."
+                "The error is more than rounding its output explains."
             )
         if most - least < (high - low) / 4:
             return f"Its steps are coarse: {ranges}."
@@ -112,11 +134,12 @@ class LayerComparison:
 
     def as_dict(self) -> dict[str, Any]:
         info, fields = self.info, dict(vars(self))
-        del fields["info"]
+        del fields["info"], fields["harm"]
         for key in ("reference_values", "values", "own_errors"):
             fields[key] = fields[key].as_dict()
         return fields | {
             "reference": self.reference._asdict(),
+            "cause": self.cause,
             "own": asdict(self.own),
             "accumulated": asdict(self.accumulated),
             "shape": info.shape,
@@ -141,8 +164,8 @@ class Comparison:
     @property
     def ranked(self) -> list[LayerComparison]:
         """The layers that add any error, from the lowest own signal-to-noise ratio."""
-        erring = (layer for layer in self.layers if layer.own.max)
-        return sorted(erring, key=lambda k: k.own.snr - 10 * math.log10(k.weight))
+        erring = (layer for layer in self.layers if layer.merit < math.inf)
+        return sorted(erring, key=lambda layer: layer.merit)
 
     @property
     def worst(self) -> LayerComparison | None:

@@ -6,15 +6,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsapi.analysis.comparison.matching import computed
 from opsapi.arrays import HOST, Array, is_float, limits, move
-from opsapi.network import Model, Tensor
+from opsapi.network import Model, Network, Node, Tensor
 from opsapi.network.evaluation import interpreted, needed
 from opsapi.network.graph import Value
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
 from opsapi.network.steps import Steps
 from opsapi.quant import Arithmetic, Function, TensorInfo
+
+
+def computed(network: Network) -> dict[Tensor, Node]:
+    """Return the results of nodes that depend on the inputs, and the node of each."""
+    found: dict[Tensor, Node] = {}
+    for node in network.nodes:
+        for y in node.outputs:
+            if not y.decided and y not in network.inputs:
+                found.setdefault(y, node)
+    return found
 
 
 def real(info: TensorInfo, codes: Array) -> Array:
