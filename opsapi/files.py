@@ -67,7 +67,7 @@ def printable(text: object, /) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def shortened(text: str, most: int, /) -> str:
+def shortened(text: str, most: int = 48, /) -> str:
     """Leave out the middle of a text of more than ``most`` characters."""
     half = (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"

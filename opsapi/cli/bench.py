@@ -18,7 +18,7 @@ from opsapi.cli.terminal import heading, ran_with, show
 from opsapi.data import Inputs, slots_of
 from opsapi.data.slots import dimensions, sample_count
 from opsapi.errors import ArgumentError
-from opsapi.files import table
+from opsapi.files import shortened, table
 from opsapi.network import Model
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -137,7 +137,7 @@ def _parts(parts: Sequence[Part], everything: bool) -> Iterator[str]:
     if not everything:
         numbered = sorted(numbered, key=lambda item: -item[1].seconds)[:_MOST_SHOWN]
     rows = [
-        (k, _time(p.seconds), f"{p.seconds / total:.1%}", p.backend, p.description)
+        (k, _time(p.seconds), f"{p.seconds / total:.1%}", p.backend, shortened(p.description, 72))
         for k, p in numbered
     ]
     yield from table([">#", ">time", ">share", "backend", "kernel or layer"], rows)

@@ -146,7 +146,7 @@ def _rows(node: Node, fields: Fields) -> Iterator[list[object]]:
         tensor: list[object] = ["?" if y else "", "", ""]
         if y and y.shaped:
             tensor = [dimensions(y.shape), y.dtype, quantization(y.info)]
-        yield [*before, *tensor, *after, shortened((y and y.name) or node.name, 48)]
+        yield [*before, *tensor, *after, shortened((y and y.name) or node.name)]
 
 
 def _weights(node: Node) -> str:

@@ -71,9 +71,9 @@ def _summed_up(
     for meter in meters:
         with np.errstate(all="ignore"):
             stale = meter.cone.stale_input(meter.match.tensor, reference, model)
-        if stale and stale[0] in layers:
-            harm = Harm(layers[meter.tensor], stale[1])
-            layers[stale[0]] = replace(layers[stale[0]], harm=harm)
+        victim = layers[meter.tensor]
+        if stale and stale[0] in layers and victim.merit < layers[stale[0]].merit:
+            layers[stale[0]] = replace(layers[stale[0]], harm=Harm(victim, stale[1]))
     if not any(y in ours for y in layers):
         raise ArgumentError(
             f"no layer of {model.model.name} matches one of {reference.model.name} by "

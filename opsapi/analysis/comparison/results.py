@@ -12,7 +12,7 @@ from opsapi.files import PathLike, printable, replacing, shortened, table
 from opsapi.quant import TensorInfo
 
 _MOST_NAMED = 5
-_LONGEST_NAME = 48
+_MOST_LISTED = 20
 _ENOUGH_VALUES = 32
 
 
@@ -40,7 +40,7 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         layer = "" if self.position is None else f"layer {self.position} "
-        return f"{layer}{self.kind} {self.name!r}"
+        return f"{layer}{self.kind} {shortened(self.name)!r}"
 
 
 class Harm(NamedTuple):
@@ -212,7 +212,7 @@ class Comparison:
             *table(_HEADINGS, (_row(k, ranks.get(id(k), "")) for k in self.layers)),
         ]
         for side, places in self.unmatched:
-            lines += ["", f"Only in the {side}:", *(f"  {place}" for place in places)]
+            lines += ["", f"Only in the {side}:", *_unmatched(places)]
         lines.append("")
         lines += [
             f"Output {layer.name!r}: {summary(layer.accumulated)}"
@@ -246,8 +246,19 @@ _HEADINGS = [
 def _row(layer: LayerComparison, rank: object) -> list[object]:
     own, total = ([decibels(e), steps(e)] for e in (layer.own, layer.accumulated))
     clipped = percent(layer.clipped)
-    name = shortened(layer.name, _LONGEST_NAME)
+    name = shortened(layer.name)
     return [layer.place.number, layer.kind, rank, *own, clipped, *total, name]
+
+
+def _unmatched(places: list[Place]) -> list[str]:
+    """Name each of a few layers; list many by their operator."""
+    if len(places) <= _MOST_LISTED:
+        return [f"  {place}" for place in places]
+    kinds = dict.fromkeys(place.kind for place in places)
+    return [
+        f"  {kind}: {', '.join(p.number for p in places if p.kind == kind)}"
+        for kind in kinds
+    ]
 
 
 def decibels(error: Error) -> str:

@@ -16,6 +16,7 @@ class Samples:
     """Yields the inputs of the reference and those of the model, for each recording."""
 
     def __init__(self, reference: Model, model: Model, inputs: Sequence[Any]) -> None:
+        self._models = reference, model
         self._slots = theirs, ours = slots_of(reference), slots_of(model)
         if len(theirs) != len(ours):
             raise ArgumentError(
@@ -36,23 +37,24 @@ class Samples:
         self.count = sample_count(theirs, self._arrays[0])
 
     def __iter__(self) -> Iterator[list[Sequence[Array]]]:
-        sides = [
-            list(zip(*side, strict=True))
-            for side in zip(self._slots, self._arrays, strict=True)
-        ]
-        # Where both leave the first axis open, it may be time, and stays whole.
-        counts = {
-            len(x) for side in sides for slot, x in side if slot.shape[:1] == (1,)
-        }
-        if len(counts) > 1 or 0 in counts:
-            raise ArgumentError(
-                "each input needs the same number of samples, and at least one"
-            )
-        if counts <= {1}:
+        sides = list(zip(self._models, self._slots, self._arrays, strict=True))
+        if not any(_one_by_one(*side) for side in sides):
             yield list(self._arrays)
             return
+        pairs = [list(zip(slots, arrays, strict=True)) for _, slots, arrays in sides]
+        counts = {len(x) for slot, x in pairs[0] if slot.stacks}
+        if len(counts) != 1 or 0 in counts:
+            raise ArgumentError("each input needs the same number of samples, not 0")
         for k in range(counts.pop()):
-            yield [[x[k : k + 1] if s.stacks else x for s, x in side] for side in sides]
+            yield [[x[k : k + 1] if s.stacks else x for s, x in side] for side in pairs]
+
+
+def _one_by_one(model: Model, slots: Sequence[Slot], arrays: Sequence[Array]) -> bool:
+    """Tell whether to record samples singly. An open first axis may be time instead."""
+    if all(slot.stacks and len(slot.shape) > 3 for slot in slots):
+        return bool(slots)
+    built = model.network_for(*arrays).inputs
+    return any(x.shape != y.shape for x, y in zip(arrays, built, strict=True))
 
 
 def _listed(inputs: Sequence[Any], slots: Sequence[Slot]) -> list[Array]:
