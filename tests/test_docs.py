@@ -1,10 +1,15 @@
-"""The docs' examples run, their links lead somewhere, and their tables are current."""
+"""The docs' examples and commands run, links lead somewhere, and tables are current."""
 
 import re
 import runpy
+import shlex
+import shutil
 
 import pytest
 from helpers import ROOT
+from models.samples import SHARED
+
+from opsapi.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -13,12 +18,20 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 def test_examples_and_links(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)),
-        {"__name__": "__main__"},
-    )
     links = re.findall(r"\]\((?!http)([\w./-]+)(?:#[\w-]+)?\)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+    if "```console" in text and not SHARED.exists():
+        pytest.skip("its commands need the real models")
+    for file in SHARED.glob("*.*"):
+        if file.name in text:
+            shutil.copyfile(file, file.name)
+    names = {"__name__": "__main__"}
+    for language, block in re.findall(r"```(python|console)\n(.*?)```", text, re.S):
+        if language == "python":
+            exec(block, names)
+            continue
+        for command in re.findall(r"^\$ opsapi (.*)", block.replace("\\\n", ""), re.M):
+            assert main(shlex.split(command, comments=True)) in (0, 3), command
 
 
 def test_generated_tables_are_current():

@@ -137,7 +137,13 @@ def _parts(parts: Sequence[Part], everything: bool) -> Iterator[str]:
     if not everything:
         numbered = sorted(numbered, key=lambda item: -item[1].seconds)[:_MOST_SHOWN]
     rows = [
-        (k, _time(p.seconds), f"{p.seconds / total:.1%}", p.backend, shortened(p.description, 72))
+        (
+            k,
+            _time(p.seconds),
+            f"{p.seconds / total:.1%}",
+            p.backend,
+            shortened(p.description, 72),
+        )
         for k, p in numbered
     ]
     yield from table([">#", ">time", ">share", "backend", "kernel or layer"], rows)

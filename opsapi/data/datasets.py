@@ -156,10 +156,10 @@ class Dataset(ExitStack):
             label = None if label is None else np.array(on_host(label))
             if count := self._rows(inputs[0], label):  # A data loader's own batch.
                 for k in range(count):
-                    one = None if label is None else label[k]
+                    one = None if label is None else label[k].ravel()
                     yield [x[k] for x in inputs], one
             else:
-                yield inputs, label
+                yield inputs, None if label is None else label.ravel()
 
     def _rows(self, x: Any, label: Array | None) -> int:
         """Count the samples of a batch; give 0 for a single sample."""

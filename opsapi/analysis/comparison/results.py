@@ -125,9 +125,7 @@ class LayerComparison:
         if self.clipped and self.own.rms_steps > 0.5:
             return f"It clips {percent(self.clipped)} of its values: {ranges}."
         if self.own.rms_steps > 0.5:
-            return (
-                "The error is more than rounding its output explains."
-            )
+            return "The error is more than rounding its output explains."
         if most - least < (high - low) / 4:
             return f"Its steps are coarse: {ranges}."
         return None
