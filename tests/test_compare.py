@@ -102,7 +102,7 @@ def test_two_profiles_differ_only_where_their_rules_do():
     assert [(k.name, k.own.max_steps) for k in result.ranked] == [
         ("b", pytest.approx(1, abs=1e-4))
     ]
-    assert result.layers[-1].accumulated.max > 0
+    assert result.layers[-1].accumulated.max > 0 and result.first.name == "b"
     assert result.layers[0].clipped is None
 
 

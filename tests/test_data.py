@@ -226,7 +226,9 @@ NAMES = ["tench, Tinca tinca", 'café "au lait"', "7 up"]
         '"tench, Tinca tinca",,\n"café ""au lait""",,\n7 up,,\n,,\n'.encode(),
         "0  {}\n1  {}\n\n2  {}\n".format(*NAMES).encode(),
         "1:{}\n2:{}\n3:{}\n".format(*NAMES).encode(),
-        "id;name\n2;{2}\n0;{0}\n1;{1}\n".format(*NAMES).encode(),
+        "sep=;\n{2};2.0\n{0};0.0\n{1};1.0\n".format(*NAMES).encode(),
+        "\n".join(["# Exported today", *NAMES]).replace("7 ", "7\xa0").encode(),
+        "Title\n\nid;name\n2;{2}\n0;{0}\n1;{1}\n".format(*NAMES).encode(),
     ],
 )
 def test_label_lists_as_they_are_saved(data, tmp_path):
@@ -254,6 +256,8 @@ def test_numbers_in_label_lists(name, text, expected, tmp_path):
     ("data", "message"),
     [
         (b"", "no labels"),
+        (b"0,a\n1,b\n2,c\n1,d\n", "line 4 needs"),
+        (b"0,a\nb\n2,c\n3,d\n", "line 2 needs"),
         (b"a\n\nb\n", "line 2 is empty"),
         ("café".encode("cp1252"), "UTF-8"),
         ("cat".encode("utf-16-le"), "UTF-8"),

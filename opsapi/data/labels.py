@@ -5,51 +5,70 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from opsapi.arrays import checks
 from opsapi.errors import ArgumentError
-from opsapi.files import PathLike, read_text
+from opsapi.files import PathLike, read_text, shortened
 
-_NUMBERED = re.compile(r'"?(\d{1,7})"?\s*[\s:,;]\s*(\S.*)')
+_NUMBER = r'"?(?P<number>\d{1,7})(?:\.0+)?"?'
+_NUMBERED = (
+    re.compile(rf"{_NUMBER}\s*[\s:,;]\s*(?P<name>\S.*)"),
+    re.compile(rf"(?P<name>.*\S) *[\t,;]\s*{_NUMBER}"),
+)
+_REMARK = re.compile(r"sep=.?|#\s+\S.*")
 
 
 def read_labels(path: PathLike, /) -> list[str]:
     """Read the names of classes: one on each line, or a JSON list or object.
 
-    Lines may start with their number (``0 cat``, ``0:cat``, ``0,cat``), and then come
-    in any order, under a heading, or with gaps. A gap's name is empty.
+    Lines may have their number (``0 cat``, ``0:cat``, ``0,cat``, ``cat,0``), and then
+    come in any order, under a heading, or with gaps. A gap's name is empty.
     """
-    text = read_text(path)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     if Path(path).suffix.lower() == ".json":
         return _from_json(path, text)
     # A spreadsheet pads short rows with separators.
-    lines = [line.strip().rstrip(",; \t") for line in text.split("\n")]
-    while lines and not lines[-1]:
-        lines.pop()
-    if not lines:
+    stripped = (line.strip().rstrip(",; \t") for line in text.split("\n"))
+    rows = list(
+        dropwhile(lambda row: _REMARK.fullmatch(row[1]), enumerate(stripped, 1))
+    )
+    filled = {number: line for number, line in rows if line}
+    if not filled:
         raise ArgumentError(f"{path} holds no labels")
-    if numbered := _numbered([line for line in lines if line]):
-        return numbered
-    if "" in lines:
-        raise ArgumentError(
-            f"{path}: line {lines.index('') + 1} is empty, and may or may not be a "
-            "class; remove it, or give it a name"
-        )
-    return [_unquoted(line) for line in lines]
+    for pattern in _NUMBERED:
+        if numbered := _numbered(path, filled, pattern):
+            return numbered
+    for number, line in rows:
+        if not line and number < next(reversed(filled)):
+            raise ArgumentError(
+                f"{path}: line {number} is empty, and may or may not be a class; remove "
+                "it, or give it a name"
+            )
+    return [_unquoted(line) for line in filled.values()]
 
 
-def _numbered(lines: Sequence[str]) -> list[str] | None:
-    matches = [_NUMBERED.fullmatch(line) for line in lines]
-    rows = matches if matches[0] else matches[1:]
-    names = {int(row[1]): _unquoted(row[2]) for row in rows if row}
+def _numbered(
+    path: PathLike, lines: dict[int, str], pattern: re.Pattern[str]
+) -> list[str] | None:
+    matches = [(number, pattern.fullmatch(line)) for number, line in lines.items()]
+    rows = list(dropwhile(lambda row: not row[1], matches))
+    names = {int(m["number"]): _unquoted(m["name"]) for _, m in rows if m}
     # In "0 fingers", "1 finger" and "2 fingers", the number is part of the name.
-    if len(names) < len(rows) or 2 * len(set(names.values())) <= len(rows):
+    if 2 * len(set(names.values())) <= len(lines):
         return None
-    if 0 in names:
-        return _listed(names)
-    complete = matches[0] and max(names) == len(names)
-    return _listed(names)[1:] if complete else None
+    if 0 not in names:
+        complete = max(names) == len(names) == len(lines)
+        return _listed(names)[1:] if complete else None
+    seen: set[int] = set()
+    for number, match in rows:
+        if match is None or int(match["number"]) in seen:
+            raise ArgumentError(
+                f"{path}: line {number} needs a name and its own number"
+            )
+        seen.add(int(match["number"]))
+    return _listed(names)
 
 
 def _listed(names: dict[int, str]) -> list[str]:
@@ -110,7 +129,10 @@ def class_names(
     labels: Sequence[str], classes: int, offset: int | None, source: str
 ) -> list[str]:
     """Name each of a model's classes; those that the list lacks have an empty name."""
-    offset = checked_offset(len(labels), classes, offset, source)
+    ends = " to ".join(
+        repr(shortened(name, 24)) for name in (*labels[:1], *labels[-1:])
+    )
+    offset = checked_offset(len(labels), classes, offset, f"{source} ({ends})")
     return [
         labels[k - offset] if 0 <= k - offset < len(labels) else ""
         for k in range(classes)

@@ -170,6 +170,11 @@ class Comparison:
         return next(iter(self.ranked), None)
 
     @property
+    def first(self) -> LayerComparison | None:
+        """The first layer that differs at all."""
+        return next((layer for layer in self.layers if layer.accumulated.max), None)
+
+    @property
     def outputs(self) -> list[LayerComparison]:
         return [layer for layer in self.layers if layer.is_output]
 
@@ -179,6 +184,7 @@ class Comparison:
             "reference": self.reference._asdict(),
             "model": self.model._asdict(),
             "samples": self.samples,
+            "first": self.first and self.first.place._asdict(),
             "worst": self.worst and self.worst.place._asdict(),
             "layers": [{"rank": ranks.get(id(k)), **k.as_dict()} for k in self.layers],
             "only_in_reference": [place._asdict() for place in self.only_in_reference],
@@ -216,6 +222,8 @@ class Comparison:
             f"Output {layer.name!r}: {summary(layer.accumulated)}"
             for layer in self.outputs
         ]
+        if self.first:
+            lines.append(f"First to differ is {self.first.place}")
         if worst := self.worst:
             lines.append(f"Worst is {worst.place}: on its own, {summary(worst.own)}")
             lines += filter(None, [worst.cause])

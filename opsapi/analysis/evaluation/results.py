@@ -121,10 +121,10 @@ class Evaluation:
         if len(self.scores) > 1:
             rows = [(d[0], *map(self._named, d[1:])) for d in self.disagreements[:most]]
             headings = ["sample", "true", "first", "second"]
-            title = "The two disagree on {:,} samples"
+            title = "Disagreements: {:,}"
             lines += _listed(title, len(self.disagreements), headings, rows)
         if self.unreadable:
-            title = "{:,} samples could not be read, and are not in the accuracy"
+            title = "Unreadable, and left out of the accuracy: {:,}"
             shown = self.unreadable[:most]
             lines += _listed(title, len(self.unreadable), ["sample", "reason"], shown)
         return list(map(printable, lines))

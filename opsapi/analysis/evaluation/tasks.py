@@ -15,6 +15,8 @@ from opsapi.data.datasets import Batch
 from opsapi.data.feeding import Arrays, Fed, Feeder, Unreadable
 from opsapi.errors import ArgumentError
 
+_FEW_CLASSES = 64
+
 
 class Answers(NamedTuple):
     """One model's answers, an entry for each sample."""
@@ -106,21 +108,23 @@ class Task:
 
 
 def _answers(scores: Array, truth: Array | None) -> Answers:
-    count, width = scores.shape
-    rows, classes = np.arange(count), scores.argmax(axis=1)
-    highest = scores[rows, classes]
+    width = scores.shape[1]
+    flat, starts = scores.reshape(-1), np.arange(0, scores.size, width)
+    classes = scores.argmax(axis=1)
+    highest = flat[starts + classes]
     classes[highest != highest] = -1
-    tied = _count(scores == highest[:, None]) > 1
+    # NumPy is quickest along a long axis, so a few classes are put across memory.
+    columns = np.ascontiguousarray(scores.T) if width < _FEW_CLASSES else scores.T
+    counter = np.min_scalar_type(width)
+    tied = (columns == highest).view(np.uint8).sum(axis=0, dtype=counter) > 1
     if truth is None:
         return Answers(classes, tied, None, None)
     # A class that the model lacks, or a row with NaN, ranks nowhere.
     ranked = (truth >= 0) & (truth < width) & (classes >= 0)
-    own = scores[rows, np.where(ranked, truth, 0)][:, None]
-    earlier = np.arange(width, dtype=np.int32) < truth.astype(np.int32)[:, None]
-    above = _count((scores > own) | ((scores == own) & earlier))
-    level = ranked & (own[:, 0] == highest)
-    return Answers(classes, tied, np.where(ranked, above, 2**30), level)
-
-
-def _count(flags: Array) -> Array:
-    return flags.view(np.uint8).sum(axis=1, dtype=np.uint32)
+    own = flat[starts + truth * ranked]
+    earlier = np.empty_like(columns, bool)
+    np.less(np.arange(width, dtype=counter)[:, None], truth.astype(counter), earlier)
+    ahead = (columns > own) | ((columns == own) & earlier)
+    ranks = ahead.view(np.uint8).sum(axis=0, dtype=counter).astype(np.int32)
+    ranks[~ranked] = 2**30
+    return Answers(classes, tied, ranks, ranked & (own == highest))
