@@ -43,8 +43,8 @@ def read_labels(path: PathLike, /) -> list[str]:
     for number, line in rows:
         if not line and number < next(reversed(filled)):
             raise ArgumentError(
-                f"{path}: line {number} is empty, and may or may not be a class; remove "
-                "it, or give it a name"
+                f"{path}: line {number} is empty, and may or may not be a class; "
+                "remove it, or give it a name"
             )
     return [_unquoted(line) for line in filled.values()]
 
