@@ -94,7 +94,7 @@ def quantize(
     facts = {"samples": count, "output": output, "bytes": size, "float_layers": floats}
     lines = [
         heading(path, result),
-        f"calibrated on {count:,} samples",
+        f"calibrated on {count:,} samples, with NumPy",
         f"left in float: {', '.join(floats) or 'no layer'}",
         f"wrote {output}: {size:,} bytes, {settings['activations']} activations",
     ]

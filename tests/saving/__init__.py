@@ -42,3 +42,12 @@ def assert_runs_alike(net, inputs, runtime="litert"):
         theirs(runtime, data, inputs, len(net.outputs)), ours(net, inputs, runtime)
     )
     return data
+
+
+def operators_in(path):
+    """List the names of a file's operators, as LiteRT's own bindings read them."""
+    require("litert", runtimes.missing("litert"))
+    from models.files import File
+
+    file = File(path.read_bytes())
+    return list(map(file.name, file.operators))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opsapi.arrays import FLOAT32, Array, is_float, quietly
 from opsapi.network.builder import Network
+from opsapi.network.evaluation import interpreted, stored
 from opsapi.network.graph import Tensor
-from opsapi.network.model import Model
 from opsapi.network.quantizer.samples import Sample
 from opsapi.network.quantizer.specification import has_constant_weights
 
@@ -78,25 +78,21 @@ def _edge(counts: Array, spare: float) -> float:
 
 
 def observe(
-    net: Network,
-    samples: Iterable[Sample],
-    options: Mapping[str, Any],
-    histograms: bool,
+    net: Network, samples: Iterable[Sample], *, histograms: bool
 ) -> Mapping[Tensor, Observer]:
-    """Watch every float tensor, as a `Model` with these options runs a network."""
-    starts = (variable.start for variable in net.variables.values())
-    made = (y for layer in net.layers for y in layer.outputs)
+    """Watch every float tensor. Each sample runs on NumPy, from the initial state."""
+    fixed = {v.start: stored(v.initial) for v in net.variables.values()}
+    watched = [*net.inputs, *fixed, *(y for layer in net.layers for y in layer.outputs)]
+    fixed |= {x: stored(x) for it in net.layers for x in it.operands if x.decided}
     averaged = {it.operands[0] for it in net.layers if has_constant_weights(it)}
     observers = {
         x: Observer(histogram=histograms, mean=x in averaged)
-        for x in (*net.inputs, *starts, *made)
+        for x in watched
         if x.shaped and is_float(x.dtype)
     }
-    if observers:
-        model = Model(net, outputs=list(observers), **options)
-        for sample in samples:
-            for observer, values in zip(
-                observers.values(), model.execute(*sample), strict=True
-            ):
-                observer.see(values)
+    run = interpreted([*net.inputs, *fixed], list(observers), net.arithmetic)
+    for sample in samples:
+        results = run(*sample, *fixed.values())
+        for observer, values in zip(observers.values(), results, strict=True):
+            observer.see(values)
     return observers

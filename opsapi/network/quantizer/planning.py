@@ -88,9 +88,9 @@ class Plan:
         )
 
     def _leave_approaches_in_float(self) -> None:
-        """Leave the light layers that lead only into a root, logarithm or quotient.
+        """Leave the light layers that lead only into steep ones, such as a root.
 
-        Codes would lose the small powers and variances that matter most there.
+        Codes would lose the small variances, or the exact positions, that matter there.
         """
         steep = {layer for layer in self._net.layers if is_steep(layer.descriptor)}
         for layer in reversed(self._net.layers):

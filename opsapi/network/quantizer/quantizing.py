@@ -67,9 +67,7 @@ def quantize(
     original = model.network_for(*(x.shape for x in first))
     kept, net = set(_kept(original, keep_float)), _float_copy(model, original)
     fold(net, kept)
-    seen = observe(
-        net, chain([first], stream), model.options, settings.percentile < 100
-    )
+    seen = observe(net, chain([first], stream), histograms=settings.percentile < 100)
     plan = Plan(net, seen, kept, settings)
     if not plan.roles:
         raise ArgumentError(f"{model.name} has no layer left that can be quantized")

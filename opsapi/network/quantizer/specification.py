@@ -45,10 +45,7 @@ WEIGHTED = (
 )
 LSTMS = (workloads.Lstm, workloads.UnidirectionalSequenceLstm)
 
-_KEEPING = (
-    *(Movement, workloads.Gather, workloads.GatherNd),
-    *(workloads.Resize, workloads.ArgMinMax),
-)
+_KEEPING = Movement, workloads.Gather, workloads.GatherNd, workloads.ArgMinMax
 # By the name of a function, an operation or a descriptor.
 _NAMES = {
     Role.COMPUTES: "abs add bounded_relu elu gelu hard_swish leaky_relu mean mul relu "
@@ -69,7 +66,10 @@ _NAMED_BY_FIELD = (
     *(workloads.Activation, workloads.ElementwiseUnary, workloads.ElementwiseBinary),
     *(workloads.Pooling2d, workloads.Reduce),
 )
-_STEEP = ("div", "log", "power", "reciprocal", "rsqrt", "sqrt")
+_STEEP = (
+    *("div", "log", "power", "reciprocal", "rsqrt", "sqrt"),
+    *("ceil", "floor", "floor_div", "floor_mod", "round", "Cast", "Comparison"),
+)
 
 
 def name_of(descriptor: Any) -> str:
@@ -94,6 +94,8 @@ def role_of(layer: Layer, dtype: DType) -> Role | None:
         return Role.PRELU if dtype != INT16 or layer.operands[1].decided else None
     if isinstance(descriptor, workloads.Pad):
         return Role.JOINS if descriptor.value else Role.KEEPS
+    if isinstance(descriptor, workloads.Resize):
+        return Role.KEEPS if len(descriptor.size) == 2 else None
     if isinstance(descriptor, _KEEPING):
         return Role.KEEPS
     return _ROLES.get(name) if _has_plain_options(descriptor, name) else None
@@ -142,5 +144,5 @@ def only_selects(descriptor: Any) -> bool:
 
 
 def is_steep(descriptor: Any) -> bool:
-    """Tell whether a function magnifies the rounding of a small input without bound."""
+    """Tell whether a function can magnify its input's rounding without bound."""
     return name_of(descriptor) in _STEEP
