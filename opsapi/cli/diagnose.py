@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -56,7 +57,9 @@ def diagnose(
     used. A label in the dump is a tensor's name, "tensor N", "layer N", "input" or
     "output". The exit code is 3 if anything departs.
     """
-    model = load(path)
+    if load.backend not in (None, "numpy"):
+        raise click.UsageError("diagnose runs on the backend numpy.")
+    model = replace(load, backend="numpy")(path)
     inputs = read(model, files) if files else None
     steps = inputs.steps if inputs else ()
     found = diagnosis.diagnose(model, inputs and inputs.arrays, dumps, effort=effort)

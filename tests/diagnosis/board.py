@@ -212,6 +212,8 @@ def _weighted(layer, arrays, inputs, output, fault):
         total = total + bias
     if fault == "16 bits, wrapped":
         total = total.astype(np.int16).astype(np.int64)
+    if fault == "15 bits, wrapped":
+        total = (total + 2**14) % 2**15 - 2**14
     if fault == "16 bits, saturated":
         total = np.clip(total, -32768, 32767)
     scale = weights.scale[:1] if fault == "one scale" else weights.scale
@@ -305,6 +307,7 @@ FAULTS = ROUNDINGS | {
     "padding with 0": "padding",
     "odd padding first": "padding",
     "16 bits, wrapped": "wrapped accumulator",
+    "15 bits, wrapped": "wrapped accumulator",
     "16 bits, saturated": "saturated accumulator",
     "16 bits, saturated at each step": "saturated accumulator",
     "one scale": "per-tensor scale",

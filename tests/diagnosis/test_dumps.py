@@ -61,6 +61,7 @@ TWO_TENSORS = {
     "by name": both("block{layer}/out;1 = [", width=999, end="]\n"),
     "with asides": both("Layer {layer} (CONV_2D) output [1,40] int8 size=40:\n"),
     "with its operator": both("=== layer {layer}: CONV_2D ===\n"),
+    "under headings": both("Layer {layer}: CONV_2D\noutput: "),
     "in remarks": both("# tensor {tensor}\n", width=1),
     "csv by row": both("tensor {tensor},", gap=",", width=999, end=",,,\n"),
     "quoted": both('"block{layer}/out;1",', form='"{}"', gap=",", width=999),
@@ -72,7 +73,7 @@ TWO_TENSORS = {
         "/* a\n 1 2 */\nalignas(16) const int8_t tensor_{tensor}[] = {{ // 7\n",
         end=",\n",
     ).replace("/* a", "};\n/* a"),
-    "c after a remark": both("}};\n// layer {layer}\nint8_t buffer{layer}[N] =\n{{\n"),
+    "c after a remark": both("}};\n// layer {layer}\nint8_t output[N] =\n{{\n"),
     "by element": "".join(
         f"{name}[{k}] = {value}\n"
         for name, values in (("t14", POOLED), ("output", SCORES))
@@ -103,9 +104,12 @@ ONLY_SCORES = {
     "with a title": "score\n" + joined(SCORES, width=1),
     "with indices": joined(SCORES, width=1, lead="{},"),
     "with both": "class,score\n" + joined(SCORES, width=1, lead="{},"),
+    "with class names": "class,score\n" + joined(SCORES, width=1, lead="word {},"),
     "from a data frame": ",0\n" + joined(SCORES, width=1, lead="{},"),
     "savetxt": joined(SCORES, "{:.18e}", " "),
     "numpy": str(SCORES.reshape(1, -1)),
+    "repr": repr(SCORES.reshape(4, -1)),
+    "writememh": joined(SCORES.view(np.uint8), "{:02x}", "\n", lead="// 0x{:08x}\n"),
     "c": "int8_t result[40] = {" + joined(SCORES, end=",\n") + "};",
     "real values": joined(0.04 * (SCORES + 3.0), "{:.4f}"),
     "readmemh": "// scores\n@0\n" + joined(SCORES.view(np.uint8), "{:02x}", width=1),
@@ -149,17 +153,23 @@ def test_a_first_value_of_zero_is_no_position(tmp_path):
         ("1 2 3", "names no tensor of the model, and its length"),
         (LOG + "conv9:\n1 2 3\n", "line 14: 'conv9' names no tensor"),
         (LOG + "layer 3 input: 1 2 3 4 5\n", "'layer 3 input' names no tensor"),
+        ("# layer 0\n1 2\n# conv2\n3 4\n", "line 3: 'conv2' names no tensor"),
         (LOG + "1\n", "41 values, but tensor 18 is int8 1x40"),
         (LOG + "output: 99\n", "given before, with other values"),
         ("output: 1 2 x3", "line 1: 'x3' is not a number"),
         ("output:\n1 2\n3 ?4\n5 6\n", "line 3: '3 \\?4' names no tensor"),
+        ("output\n(43)\n2\n", r"line 2: write \(43\) with a minus sign"),
+        ("output\n#DIV/0!\n2\n", "line 2: '#DIV/0' is not a number"),
+        ("class,output\n0,n/a\n1,5\n", "line 2: 'n/a' is not a number"),
+        (LOG + "conv9,1,2,3,4,5\n", "line 14: 'conv9' is not a number"),
+        ("output,,2,3", "line 1: a value is missing"),
         ("output: 1,,3", "line 1: a value is missing"),
-        ("layer 5,output\n1,\n2,3\n", "line 3: the column 'output' needs one value"),
+        ("layer 5,output\n1,\n2,3\n", "line 2: the column 'output' needs one value"),
         ("output:\n0000: 01 02\n0004: 05 06\n", "line 3: the position 0004"),
         ("output[0] = 1\noutput[2] = 1\n", "line 2: the position 2"),
         ('output,"1,234",5', "decimals or thousands"),
         ("output: 0.1 0.5", "too few digits"),
-        ("output: nan", "holds int8"),
+        ("output: nan", "NaN or a huge number"),
         ("output: -1\n7f", "line 2: '7f' is no decimal number"),
     ],
 )
@@ -167,6 +177,16 @@ def test_what_could_be_misread_is_refused(tmp_path, text, message):
     with pytest.raises(opsapi.ArgumentError, match=message) as error:
         diagnosed(tmp_path, text)
     assert "board.txt" in str(error.value) and "\n" not in str(error.value)
+
+
+def test_a_recording_is_a_dump(tmp_path):
+    recording = model().record(X)
+    recording.save(tmp_path / "npy")
+    recording.export_hex(tmp_path / "hex")
+    recording.export_c(tmp_path / "golden.h")
+    size = sum(np.prod(tensor.shape) for tensor in DEVICE.tensors)
+    for name in "npy", "hex", "golden.h":
+        assert_clean(opsapi.diagnose(model(), X, tmp_path / name), 19, size)
 
 
 def test_files_and_folders(tmp_path):
@@ -177,8 +197,9 @@ def test_files_and_folders(tmp_path):
     np.save(folder / "tensor_6.npy", VALUES[6].astype(">i4"))
     np.savez(folder / "more.npz", **{"9": VALUES[9][0], "block3/out;1": VALUES[10]})
     (folder / "block5_out_1.hex").write_text(POOLED.tobytes().hex("\n"))
+    (folder / "layer_4.h").write_text(f"char output[] = {{{VALUES[13].flat[0]}}};")
     (folder / ".DS_Store").write_bytes(b"\0\1")
-    assert_clean(opsapi.diagnose(model(), X, folder), 6, 360 + 10 + 3 * 570 + 120)
+    assert_clean(opsapi.diagnose(model(), X, folder), 7, 360 + 10 + 3 * 570 + 120 + 1)
     SCORES[:7].tofile(tmp_path / "first.bin")
     sources = [folder / "input.bin", f"layer 7={tmp_path / 'first.bin'}"]
     assert_clean(opsapi.diagnose(model(), X, sources), 2, 367)

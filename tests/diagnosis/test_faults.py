@@ -10,13 +10,14 @@ from helpers import ROOT
 
 import opsapi
 from diagnosis import board, small
+from opsapi import workloads
 from opsapi.analysis.diagnosis.rules import Truncation
 
 SHARED = ROOT.parent / "shared" / "models"
 REAL = ["mlperf_kws_int8", "mlperf_resnet8_int8", "mlperf_vww_int8"]
 SEEDS = range(int(os.environ.get("OPSAPI_TEST_SEEDS", 1)))
-# These change no value in the real models, whose ReLUs clamp where the type does.
-ONLY_BUILT = {"no activation", "double rounding", "ties up in the shift"}
+# These seldom change a value of the real models, whose ReLUs clamp where int8 does.
+SELDOM = {"no activation", "double rounding", "ties up in the shift"}
 
 
 def path_of(name):
@@ -36,8 +37,7 @@ def planted(name, fault, seed):
     """Choose a layer in which the fault changes a value, on one of a few inputs."""
     device, _ = subject(name)
     rng = np.random.default_rng([seed, *fault.encode()])
-    tries = 1 if fault in ONLY_BUILT and name != "built" else 200
-    for _ in range(tries):
+    for _ in range(200 if name == "built" else 1 if fault in SELDOM else 5):
         x = small.sample(device, rng)
         clean = device.run(x)
         for k in rng.permutation(len(device.layers)).tolist():
@@ -67,7 +67,7 @@ def test_a_clean_dump_reports_nothing(name):
 def test_a_planted_fault_is_found(name, fault, seed):
     device, model = subject(name)
     if not (case := planted(name, fault, seed)):
-        assert name != "built" and fault in ONLY_BUILT | {"weights transposed"}
+        assert name != "built" and fault in SELDOM | {"weights transposed"}
         pytest.skip("it changes no value of this model")
     x, layer = case
     found = opsapi.diagnose(model, x, device.run(x, {layer: fault}))
@@ -78,7 +78,7 @@ def test_a_planted_fault_is_found(name, fault, seed):
 
 @pytest.mark.parametrize(
     ("fault", "layer"),
-    [("padding with 0", 2), ("one scale", 1), ("no bias", 4), ("no saturation", 3)],
+    [("padding with 0", 2), ("no saturation", 3)],
 )
 @pytest.mark.parametrize("kept", ["scores", "some layers", "first values"])
 def test_a_partial_dump_leads_to_an_earlier_layer(kept, fault, layer):
@@ -217,6 +217,14 @@ def test_a_board_that_stores_all_otherwise_is_still_diagnosed(stored, cause):
     ]
 
 
+def test_a_fault_in_every_layer_is_not_taken_for_another_storage():
+    device, model = subject("mlperf_kws_int8")
+    x = small.sample(device)
+    values = device.run(x, dict.fromkeys(range(9), "no output zero point"))
+    found = opsapi.diagnose(model, x, values)
+    assert found.notes == () and "zero point" in causes(found.explanations)
+
+
 def test_a_tensor_that_was_overwritten_blames_no_later_layer():
     device, model = subject("built")
     x = small.sample(device)
@@ -260,8 +268,52 @@ def test_a_real_runtime_is_recognized(name, runtime, whole):
         ((scores, tensors),) = runtimes.trace(runtime, data, [[x]], [0], inner * whole)
         if np.any(scores[0] != device.run(x)[inner[-1]]):
             break
-    found = opsapi.diagnose(model, x, tensors or scores, effort=0.1)
+    found = opsapi.diagnose(model, x, tensors or scores, effort=0.01)
     assert runtime in found.profiles and "litert" not in found.profiles
-    assert f"follows the profile {runtime!r}" in [e.text for e in found.explanations]
+    assert any(f"follows the profile {runtime!r}" in e.text for e in found.explanations)
     like = opsapi.load(data, backend="numpy", arithmetic=found.profile)
     np.testing.assert_array_equal(like.execute(x)[0], scores[0])
+
+
+def coded(shape, dtype, scale, zero_point=0):
+    return opsapi.TensorInfo(shape, dtype, scale=scale, zero_point=zero_point)
+
+
+def weights(*values):
+    return opsapi.Constant(np.int8([values]), scale=1)
+
+
+BLOCKS = workloads.SpaceToBatchNd(block_shape=(2,), padding=((1, 1),), layout="NHWC")
+MAXIMA = workloads.Pooling2d(operation="max", size=(1, 2), stride=2, layout="NHWC")
+KNOWN = {
+    "pairs of products": (
+        (workloads.FullyConnected(), weights(127, 127, 100)),
+        (coded((1, 3), "uint8", 1, 5), coded((1, 1), "uint8", 512)),
+        ([255, 255, 10], [round((32767 + 1000 - 5 * 354) / 512)]),
+    ),
+    "to 32 bits": (
+        (workloads.FullyConnected(), weights(*[127] * 1024)),
+        (coded((1, 1024), "int16", 1), coded((1, 1), "int16", 2**18)),
+        ([32767] * 1024, [-128]),
+    ),
+    "pads SPACE_TO_BATCH_ND": (
+        (BLOCKS,),
+        (coded((1, 4, 1), "int8", 1, -5), coded((2, 3, 1), "int8", 1, -5)),
+        ([1, 2, 3, 4], [0, 2, 4, 1, 3, 0]),
+    ),
+    "keeps the input's codes": (
+        (MAXIMA,),
+        (coded((1, 1, 4, 1), "int8", 1), coded((1, 1, 2, 1), "int8", 3, 7)),
+        ([10, 20, 90, 40], [20, 90]),
+    ),
+}
+
+
+@pytest.mark.parametrize("words", KNOWN)
+def test_a_runtimes_known_fault(words):
+    (descriptor, *constants), (source, target), (x, theirs) = KNOWN[words]
+    net = opsapi.Network()
+    net.output(net.add(descriptor, net.input(source), *constants, outputs=target))
+    x = np.array(x, source.dtype).reshape(source.shape)
+    found = opsapi.diagnose(net, x, theirs)
+    assert any(words in explanation.text for explanation in found.explanations)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opsapi.analysis.diagnosis import patterns
-from opsapi.analysis.diagnosis.dump import title
+from opsapi.analysis.diagnosis.dumps import title
 from opsapi.analysis.diagnosis.replay import Replay, Step, array_of
 from opsapi.analysis.diagnosis.report import Departure, Explanation
 from opsapi.arrays import Array, quietly
@@ -26,7 +26,6 @@ def departure(
     slides = suspects[-1].setup.slides if suspects[-1].setup else ()
     wrong = dumped.differs(x)
     ours, first = np.resize(dumped.ours(x), wrong.size), int(np.argmax(wrong))
-    position = np.unravel_index(first, x.shape) if first < x.size else ()
     evidence = [tensor] if replay.settles(tensor) else _from_here(replay, tensor)
     return Departure(
         layer=node.position if node else None,
@@ -43,7 +42,9 @@ def departure(
         compared=wrong.size,
         differing=int(wrong.sum()),
         largest=np.max(np.abs(np.float64(dumped.values[wrong]) - ours[wrong])).item(),
-        position=tuple(map(int, position)),
+        position=tuple(
+            int(axis[first]) for axis in dumped.places(x.shape) if axis.size
+        ),
         board=dumped.values[first].item(),
         model=ours[first].item(),
         where=(

@@ -10,28 +10,30 @@ from typing import Any
 import numpy as np
 
 from opsapi.analysis.diagnosis.departures import departure, positions, too_small
-from opsapi.analysis.diagnosis.dump import Dumped, read_dump, title
-from opsapi.analysis.diagnosis.faults.storage import VIEWS, View
+from opsapi.analysis.diagnosis.dumps import read_dump, title
+from opsapi.analysis.diagnosis.faults.rounding import under
 from opsapi.analysis.diagnosis.replay import Outcome, Replay, Run, Step
 from opsapi.analysis.diagnosis.report import Departure, Diagnosis, Explanation, layers
 from opsapi.analysis.diagnosis.search import Found, Search
-from opsapi.arrays import Array, quietly
-from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
+from opsapi.analysis.diagnosis.views import better_view, with_view
+from opsapi.analysis.variants import as_model
+from opsapi.arrays import Array
+from opsapi.errors import ArgumentError, OpsapiError
 from opsapi.network import Model, Tensor
 from opsapi.quant import Arithmetic
 from opsapi.quant.profiles.family import PROFILES
 
-_BUDGET = 5.0
+_BUDGET = 4.5
 """The work that an effort of 1 allows, as `Step.cost` counts it."""
 
 
-def diagnose(model: Model, inputs: Any, dump: Any, *, effort: float = 1) -> Diagnosis:
+def diagnose(model: Any, inputs: Any, dump: Any, *, effort: float = 1) -> Diagnosis:
     """Find where a board's tensors depart from the model's, and what would cause that.
 
     Parameters
     ----------
     model
-        Its ``arithmetic`` is what the dump is held against.
+        A `Model` or its file. Its ``arithmetic`` is what the dump is held against.
     inputs
         The one sample that the board was meant to run: an array, or a list or a dict of
         them. None takes it from the dump.
@@ -40,27 +42,23 @@ def diagnose(model: Model, inputs: Any, dump: Any, *, effort: float = 1) -> Diag
         files; or just the output. A label is a tensor's index or name, ``"layer 3"``,
         ``"input"`` or ``"output"``. Any tensor may be missing, or cut short.
     effort
-        Scales the limit on the search's work, which only a dump with large gaps
-        reaches. ``math.inf`` lifts it.
+        Scales the limit on the search's work. ``math.inf`` lifts it.
     """
-    if not isinstance(model, Model):
-        raise ArgumentTypeError(
-            f"diagnose needs a Model but got {type(model).__name__}"
-        )
     if not (isinstance(effort, Real) and effort > 0):
         raise ArgumentError(f"effort must be a positive number but got {effort!r}")
-    run = _run(model, inputs, dump)
+    run = _run(as_model(model), inputs, dump)
     read = read_dump(dump, run.network, run.described)
-    view, tensors = _viewed(run, read.tensors)
-    examination = _Examination(Replay(run, tensors), effort * _BUDGET)
-    found = examination.diagnosis()
+    plain = Replay(run, read.tensors)
+    view, replay = better_view(plain) or (None, plain)
+    found = _Examination(replay, effort * _BUDGET).diagnosis()
     if view is not None:
-        found = _with_view(found, view, Replay(run, read.tensors), examination.replay)
+        found = with_view(found, view, plain, replay)
     return replace(found, notes=(*found.notes, *read.notes))
 
 
 def _run(model: Model, inputs: Any, dump: Any) -> Run:
-    model = model.using(backend="numpy")
+    if model.backend != "numpy":
+        model = model.using(backend="numpy")
     if inputs is None:
         inputs = _inputs_in(dump, model)
     if isinstance(inputs, Mapping):
@@ -130,7 +128,7 @@ class _Examination:
 
     def _departures(self) -> Iterator[Departure]:
         """Yield those that are not just the consequence of an earlier one."""
-        replay, innocent = self.replay, []
+        replay, innocent, unjudged = self.replay, [], 0
         unknown: set[Step] = set()
         for tensor in replay.departing:
             suspects = replay.suspects(tensor)
@@ -138,14 +136,26 @@ class _Examination:
                 innocent.append(tensor)
             elif not unknown.intersection(suspects):
                 yield self._explained(tensor)
+            elif not self._is_mended(tensor):
+                unjudged += 1
             if not replay.settles(tensor):
                 unknown.add(replay.producers[tensor])
+        if unjudged:
+            self.notes.append(
+                f"{unjudged} later tensor(s) differ too, but follow from one that "
+                "departs and is not all in the dump"
+            )
         if innocent:
             self.notes.append(
                 f"{title(innocent[0])} is as the model has it, which the dumped "
                 "tensors before it do not lead to. So the board did not compute with "
                 "those: check how and when they are dumped"
             )
+
+    def _is_mended(self, tensor: Tensor) -> bool:
+        outcomes = [each.outcome for found in self.found.values() for each in found]
+        outcomes += self.profiles.values()
+        return any(tensor in each.mended and not each.failed for each in outcomes)
 
     def _explained(self, tensor: Tensor) -> Departure:
         """Search in full, unless what explains an earlier departure explains this."""
@@ -163,16 +173,22 @@ class _Examination:
             found = search.everything(thorough=not self.found)
         self.found[tensor] = found
         explanations = [
-            *(self._as_profile(*each) for each in profiles.items()),
+            *(
+                self._as_profile(*each, search.suspects[-1])
+                for each in profiles.items()
+            ),
             *map(self._as_fault, found),
         ]
         best = [each for each in explanations if each.whole] or explanations
         return departure(self.replay, tensor, best, search.finished)
 
-    def _as_profile(self, name: str, outcome: Outcome) -> Explanation:
-        text, changed = f"follows the profile {name!r}", positions(outcome.changed)
+    def _as_profile(self, name: str, outcome: Outcome, step: Step) -> Explanation:
+        text, whole = f"follows the profile {name!r}", self._is_whole(outcome)
+        if step.setup and step in outcome.changed:
+            rules = under(Arithmetic.named(name), step.setup).rules.values()
+            text += f", which here has {' and '.join(map(str, rules))}"
         return Explanation(
-            "profile", text, changed, "the board", self._is_whole(outcome)
+            "profile", text, positions(outcome.changed), "the board", whole
         )
 
     def _as_fault(self, found: Found) -> Explanation:
@@ -230,44 +246,3 @@ def _leading_to(replay: Replay, tensors: Mapping[Tensor, Any]) -> list[Step]:
             steps.append(step)
             wanted.update(step.layer.operands)
     return steps
-
-
-def _viewed(
-    run: Run, dump: dict[Tensor, Dumped]
-) -> tuple[View | None, dict[Tensor, Dumped]]:
-    """Read the dump in another layout or sign, if its tensors are all stored so."""
-    values = {y: run.described(y).array for y in dump if y.shaped and not y.decided}
-    plain = {y: _distance(dump[y], x) for y, x in values.items()}
-    if sum(distance > 0 for distance in plain.values()) < 2:
-        return None, dump
-    for view in VIEWS:
-        viewed = {y: replace(dump[y], view=view) for y in values}
-        other = {y: _distance(viewed[y], x) for y, x in values.items()}
-        against = {y for y in values if 2 * plain[y] < other[y]}
-        nearer = [y for y in values if 2 * other[y] < plain[y]]
-        # The caller fills an input, so that may be as the model has it.
-        if len(nearer) > 1 and against <= set(run.network.inputs):
-            return view, dump | {y: viewed[y] for y in values if y not in against}
-    return None, dump
-
-
-@quietly
-def _distance(dumped: Dumped, x: Array) -> float:
-    count = min(dumped.values.size, 4096)
-    gaps = np.float64(dumped.ours(x)[:count]) - np.float64(dumped.values[:count])
-    return float(np.nansum(np.abs(gaps)))
-
-
-def _with_view(
-    found: Diagnosis, view: View, plain: Replay, viewed: Replay
-) -> Diagnosis:
-    """Put first, as a departure of its own, that tensors are stored in another way."""
-    note = f"the dump has its tensors {view.text}, and is read accordingly"
-    found = replace(found, notes=(note, *found.notes))
-    tensor = next(iter(plain.departing), None)
-    if tensor is None or tensor in viewed.departing:
-        return found
-    text = f"stores its tensors {view.text}"
-    explanation = Explanation(view.cause, text, (), "the board", not found.departures)
-    first = departure(plain, tensor, [explanation], searched=True)
-    return replace(found, departures=(first, *found.departures))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opsapi.analysis.diagnosis.dump import Dumped
+from opsapi.analysis.diagnosis.dumps import Dumped
 from opsapi.arrays import Array, Shape, is_integer
 from opsapi.ops.windowing import Slide
 
@@ -28,19 +28,21 @@ def where(
     if ours.size < wrong.size:
         return (f"the model's tensor has only {ours.size} values",)
     of_values = _of_values(ours, dumped.values, wrong)
-    if not x.ndim or (dumped.view and dumped.view.cause == "layout"):
+    if not x.ndim:
         return tuple(of_values)
-    places = _Places(wrong, x.shape, 1 if channels_first and x.ndim > 2 else x.ndim - 1)
+    axis = 1 if channels_first and x.ndim > 2 else x.ndim - 1
+    places = _Places(wrong, dumped.places(x.shape), x.shape, axis)
     return (*places.borders(slides), *places.channels(), *places.tail(), *of_values)
 
 
 class _Places:
     """Which of a tensor's first values are ``wrong``. Channels run along ``axis``."""
 
-    def __init__(self, wrong: Array, shape: Shape, axis: int) -> None:
-        self.wrong, self.shape, self.axis = wrong, shape, axis
+    def __init__(
+        self, wrong: Array, index: Sequence[Array], shape: Shape, axis: int
+    ) -> None:
+        self.wrong, self.index, self.shape, self.axis = wrong, index, shape, axis
         self.count = int(wrong.sum())
-        self.index = np.unravel_index(np.arange(wrong.size), shape)
 
     def _confined(self, inside: Array, ways: float = 1) -> bool:
         """Tell whether all are inside, which is one of so many ``ways`` to be."""
@@ -98,7 +100,7 @@ def _of_values(ours: Array, theirs: Array, wrong: Array) -> Iterator[str]:
         yield f"every value of the board's is {theirs[0]}"
     elif np.all(gaps > 0) or np.all(gaps < 0):
         by = f" by {abs(gaps[0])}" * bool(np.all(gaps == gaps[0]))
-        yield f"the board's is always {'higher' if gaps[0] > 0 else 'lower'}{by}"
+        yield f"each time, the board's is {'higher' if gaps[0] > 0 else 'lower'}{by}"
     for name, limit in (("highest", ours.max()), ("lowest", ours.min())):
         at_limit = ours == limit
         if np.all(at_limit[wrong]) and np.mean(at_limit) ** count < _CHANCE:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opsapi.analysis.diagnosis.dump import Dumped
+from opsapi.analysis.costs import multiply_adds
+from opsapi.analysis.diagnosis.dumps import Dumped
 from opsapi.analysis.diagnosis.faults import Fault
 from opsapi.analysis.diagnosis.setups import Setup
 from opsapi.arrays import Array, quietly
@@ -25,8 +26,10 @@ from opsapi.quant import Arithmetic, Function
 from opsapi.workloads import Quantize
 
 # Work is counted, not timed, so that a diagnosis is the same on every machine. These
-# are about the seconds that NumPy takes for a call, a result and a product.
-_CALL, _RESULT, _PRODUCT, _TERM = 2e-4, 8e-9, 1e-10, 3e-9
+# are about the seconds that NumPy takes for a call, a value, a product, and a product
+# that is taken on its own.
+_CALL, _VALUE, _PRODUCT, _TERM = 2e-4, 4e-9, 1e-10, 3e-9
+_CALLS_IN_A_LOOP = 500
 
 
 @dataclass(eq=False)
@@ -74,13 +77,16 @@ class Step:
             return None
         return changed
 
-    def cost(self, by_term: bool = False) -> float:
-        results = sum(math.prod(y.shape) for y in self.layer.outputs if y.shaped)
-        product = self.setup and self.setup.product
-        terms = product.terms if product else 0
-        if by_term:
-            return terms * (_CALL + results * _TERM)
-        return _CALL + results * (_RESULT + terms * _PRODUCT)
+    def cost(self) -> float:
+        tensors = (*self.layer.operands, *self.layer.outputs)
+        sizes = [math.prod(x.shape) for x in tensors if x.shaped and not x.decided]
+        calls = 1 if self.setup else _CALLS_IN_A_LOOP
+        products = multiply_adds([self.layer]) or 0
+        return calls * _CALL + sum(sizes) * _VALUE + products * _PRODUCT
+
+    def cost_by_term(self) -> float:
+        product: Any = self.setup and self.setup.product
+        return product.terms * (_CALL + math.prod(product.shape) * _TERM)
 
 
 Changes: TypeAlias = Callable[[Step], Function | None]

@@ -69,7 +69,7 @@ class Departure:
     @property
     def title(self) -> str:
         if self.layer is None:
-            return f"the {self.kind}"
+            return f"the {self.kind}" if self.kind == "input" else "a constant"
         return f"layer {self.layer} ({self.kind})"
 
 
@@ -204,6 +204,7 @@ def _later(departures: Sequence[Departure]) -> Iterator[str]:
     rows = [
         (
             each.title,
+            _shortened(each.name or "") if each.tensor is None else each.tensor,
             f"{each.differing:,}",
             f"{each.largest:g}",
             layers(each.suspects) if each.suspects[1:] else "",
@@ -211,7 +212,7 @@ def _later(departures: Sequence[Departure]) -> Iterator[str]:
         )
         for each in departures[:_MOST_LISTED]
     ]
-    headings = ["", ">differ", ">up to", "suspects", "reproduced by"]
+    headings = ["", ">tensor", ">differ", ">up to", "suspects", "reproduced by"]
     yield from (f"  {line}" for line in table(headings, rows))
     if rest := departures[_MOST_LISTED:]:
         unexplained = sum(not each.explanations for each in rest)

@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import INT32, INT64, Array, Resident, astype, clamp, limits
-from opsapi.quant import FixedPoint, Multiplier, Rescale, single_rounding
+from opsapi.quant import (
+    FixedPoint,
+    FloatMultiplier,
+    Multiplier,
+    Rescale,
+    single_rounding,
+)
 from opsapi.quant.coding import Coding
-from opsapi.quant.rules import Map
+from opsapi.quant.rules import Map, Precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +44,16 @@ class PlainShift(FixedPoint):
         high = single_rounding(x, Multiplier(by.value, np.maximum(by.shift, 0)))
         power = Multiplier(2**30, np.minimum(by.shift, 0) + 1)
         return (single_rounding if self.rounds else Truncation().multiply)(high, power)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredFloat(FloatMultiplier):
+    """`FloatMultiplier` whose ratio is worked out in float64, and then stored."""
+
+    precision: Precision = "float32"
+
+    def ratio(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Any:
+        return FloatMultiplier().ratio(scales, target, divisor).astype(self.precision)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsapi.analysis.diagnosis.faults import FAULTS, Fault, parameters, rounding
+from opsapi.analysis.diagnosis.faults.accumulators import ODD_WIDTHS
 from opsapi.analysis.diagnosis.replay import Changes, Outcome, Replay, Step
 from opsapi.analysis.diagnosis.setups import Setup
 from opsapi.arrays import Array
@@ -67,7 +69,7 @@ class Search:
 
     def _candidates(self, found: Sequence[Found]) -> Iterator[tuple[Fault, Scope]]:
         earlier = [Scope((step,)) for step in reversed(self.suspects[:-1])]
-        for fault in (*FAULTS, *self._zero_points(self._nearest)):
+        for fault in chain(FAULTS, ODD_WIDTHS, self._zero_points(self._nearest)):
             yield fault, self._nearest
         for rare in (False, True):
             faults = [fault for fault in FAULTS if fault.rare == rare]
@@ -95,7 +97,7 @@ class Search:
             function = step.having(fault)
             self.replay.spent += _BINDING
             if function and fault.by_term:
-                self.replay.spent += step.cost(by_term=True)
+                self.replay.spent += step.cost_by_term()
             return function
 
         return changed

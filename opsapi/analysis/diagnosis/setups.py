@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opsapi.arrays import Array
@@ -18,6 +18,7 @@ from opsapi.quant import (
     clamped,
 )
 from opsapi.workloads import Pooling2d, Pooling3d
+from opsapi.workloads.choosing import chosen_rules
 from opsapi.workloads.descriptor import FUSED_BOUNDS
 from opsapi.workloads.weighted import Product, Weighted
 
@@ -40,13 +41,7 @@ class Setup:
     def of(
         cls, descriptor: Any, inputs: Infos, outputs: Infos, arithmetic: Arithmetic
     ) -> Setup:
-        """Bind the descriptor once, to see which rules it asks for."""
-        chosen: dict[str, Rule] = {}
-        watched = {
-            family: _Watched(rule=rule, family=family, chosen=chosen)
-            for family, rule in arithmetic.rules.items()
-        }
-        descriptor.bind(inputs, outputs, Arithmetic(arithmetic.name, watched))
+        chosen = chosen_rules(descriptor, inputs, outputs, arithmetic)
         return cls(descriptor, tuple(inputs), tuple(outputs), arithmetic, chosen)
 
     @property
@@ -107,17 +102,6 @@ def feeding(
 def followed(function: Function, change: Callable[..., Array]) -> Function:
     """Change each of a function's results."""
     return lambda *arrays: tuple(map(change, function(*arrays)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Watched(Rule):
-    rule: Rule
-    family: str
-    chosen: dict[str, Rule] = field(compare=False)
-
-    def on(self, inputs: Infos, outputs: Infos) -> Rule:
-        self.chosen[self.family] = self.rule.on(inputs, outputs)
-        return self.chosen[self.family]
 
 
 class _Believed(TensorInfo):

@@ -26,7 +26,7 @@ def _integer_product(setup: Setup) -> Product | None:
 
 def _narrow(bits: int, saturates: bool, setup: Setup) -> Setup | None:
     sums = _integer_product(setup) or {"sum", "mean"} & set(setup.rules)
-    if not sums or (bits == 32 and setup.inputs[0].dtype.itemsize == 1):
+    if not sums or (bits > 24 and setup.inputs[0].dtype.itemsize == 1):
         return None
     rules = {
         family: NarrowSum(rule=rule, bits=bits, saturates=saturates)
@@ -142,6 +142,24 @@ def _unsaturated(keeps: str, stored: Callable[..., Array], setup: Setup) -> Any:
 _WRAPPED, _SATURATED = "wrapped accumulator", "saturated accumulator"
 _CLAMP = "missing clamp"
 
+
+def _widths(*widths: int, rare: bool = False) -> list[Fault]:
+    return [
+        Fault(
+            _SATURATED if saturates else _WRAPPED,
+            f"{'saturates' if saturates else 'wraps'} the finished sum to {bits} bits",
+            partial(_narrow, bits, saturates),
+            rare=rare,
+            rules_only=True,
+        )
+        for bits in widths
+        for saturates in (False, True)
+    ]
+
+
+ODD_WIDTHS = _widths(*(bits for bits in range(12, 32) if bits not in (16, 24)))
+"""These are tried only in the layer that departs."""
+
 FAULTS = [
     Fault("missing bias", "adds no bias", _no_bias),
     Fault(
@@ -167,17 +185,8 @@ FAULTS = [
         partial(_unsaturated, "none", lambda y, dtype: y),
         rare=True,
     ),
-    *(
-        Fault(
-            _SATURATED if saturates else _WRAPPED,
-            f"{'saturates' if saturates else 'wraps'} the finished sum to {bits} bits",
-            partial(_narrow, bits, saturates),
-            rare=bits == 24,
-            rules_only=True,
-        )
-        for bits in (16, 24, 32)
-        for saturates in (False, True)
-    ),
+    *_widths(16, 32),
+    *_widths(24, rare=True),
     Fault(
         _WRAPPED,
         "wraps the sum to 16 bits, and then adds the bias",

@@ -11,7 +11,7 @@ import numpy as np
 
 from opsapi import quant
 from opsapi.analysis.diagnosis.faults.fault import Fault
-from opsapi.analysis.diagnosis.rules import PlainShift, Truncation
+from opsapi.analysis.diagnosis.rules import PlainShift, StoredFloat, Truncation
 from opsapi.analysis.diagnosis.setups import Setup
 from opsapi.arrays import INT64, Array
 from opsapi.ops.pooling import Windows
@@ -47,6 +47,10 @@ _RARE_FLOATS = {
         "multiplies in float32, with ties away from zero"
     ),
     quant.FloatMultiplier(ties="even"): "multiplies in float64, with ties to even",
+    StoredFloat(): "multiplies in float32 by a float64 ratio, with ties away from zero",
+    StoredFloat(
+        ties="even"
+    ): "multiplies in float32 by a float64 ratio, with ties to even",
     quant.ViaFloat(ties="even"): "computes real values in float32, with ties to even",
 }
 _GENERAL = _FIXED_POINT | _RARE_FIXED_POINT | _FLOATS | _RARE_FLOATS

@@ -72,8 +72,9 @@ ORDERS = (
     _ordered("with the second and third axes swapped (W before H)", 0, 2, 1, 3),
     _ordered("with its last two axes swapped", 0, 2, 1),
 )
+RECAST = View("signedness", "with the same bits, but the other sign", _recast, _recast)
 VIEWS = (
-    View("signedness", "with the same bits, but as the other sign", _recast, _recast),
+    RECAST,
     View("signedness", "128 apart, as uint8 for int8 or back", _rebased, _rebased),
     View("signedness", "with the top bit flipped", _top_bit_flipped, _top_bit_flipped),
     *ORDERS,
@@ -120,6 +121,16 @@ def _misread(position: int, of_weights: bool, setup: Setup) -> Function | None:
     return followed(function, lambda y: y.astype(setup.outputs[0].dtype))
 
 
+def _misread_with_zero_point(setup: Setup) -> Function | None:
+    x = setup.inputs[0]
+    if not (x.quantized and isinstance(x.zero_point, int)):
+        return None
+    point = _recast(np.array(x.zero_point, x.dtype)).item()
+    if point == x.zero_point:
+        return None
+    return _misread(0, False, setup.with_input(0, zero_point=point))
+
+
 def _resigned(move: Move, setup: Setup) -> Function | None:
     dtype = setup.outputs[0].dtype
     return None if other_sign(dtype) == dtype else followed(setup.bind(), move)
@@ -138,6 +149,12 @@ FAULTS = [
             partial(_misread, position, name == "weights"),
         )
         for position, name in ((0, "input"), (1, "weights"), (1, "second input"))
+    ),
+    Fault(
+        "signedness",
+        "reads both its input and that zero point with the other sign",
+        _misread_with_zero_point,
+        rare=True,
     ),
     *(
         Fault(

@@ -1,18 +1,19 @@
-"""A dump: the first values of some tensors, from files or from memory."""
+"""Gathering a dump from files, folders and memory."""
 
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.analysis.diagnosis import numbers, printed
-from opsapi.analysis.diagnosis.faults.storage import View
-from opsapi.analysis.diagnosis.labels import ADVICE, Labels
+from opsapi.analysis.diagnosis.dumps import numbers, printed
+from opsapi.analysis.diagnosis.dumps.dumped import Dumped
+from opsapi.analysis.diagnosis.dumps.labels import ADVICE, Labels, is_generic, title
+from opsapi.analysis.diagnosis.dumps.rows import Block
 from opsapi.arrays import HOST, Array, is_array, is_float, move
 from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, read_arrays
 from opsapi.data.inputs import about
@@ -27,57 +28,12 @@ FLOAT_TOLERANCE = 1e-4
 """How far a float may be off, as a share of its tensor's largest magnitude."""
 
 _HEX_SUFFIXES = (".hex", ".mem", ".memh", ".vmem")
-_NOT_DUMPS = (
-    ".xls",
-    ".xlsx",
-    ".ods",
-    ".zip",
-    ".tflite",
-    ".onnx",
-    ".elf",
-    ".png",
-    ".jpg",
-)
+_NOT_DUMPS = {".xls", ".xlsx", ".ods", ".zip", ".tflite", ".onnx", ".json", ".png"}
 
 
-@dataclass(frozen=True)
-class Dumped:
-    """The first ``values`` of one tensor, which ``view`` says how the board stores."""
-
-    values: Array
-    complete: bool
-    """Whether they are all there, and none was rounded in print."""
-    tolerance: Array = None
-    view: View | None = None
-
-    def ours(self, x: Array) -> Array:
-        """Return the values of ``x`` that correspond to those dumped."""
-        return (self.view.stored(x) if self.view else x).ravel()[: self.values.size]
-
-    def differs(self, x: Array) -> Array:
-        ours = self.ours(x)
-        if ours.size < self.values.size:
-            return np.ones(self.values.size, bool)
-        if self.tolerance is None:
-            return ours != self.values
-        ours, theirs = ours.astype(np.float64), self.values.astype(np.float64)
-        return ~np.isclose(ours, theirs, rtol=0, atol=self.tolerance, equal_nan=True)
-
-    def matches(self, x: Array) -> bool:
-        return not self.differs(x).any()
-
-    def like(self, x: Array) -> Array:
-        """Return a complete tensor's values in the type and the order of ``x``."""
-        if self.view is None:
-            return self.values.astype(x.dtype).reshape(x.shape)
-        stored = self.view.stored(x)
-        return self.view.read(self.values.astype(stored.dtype).reshape(x.shape))
-
-
-@dataclass
-class Dump:
-    tensors: dict[Tensor, Dumped] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+class Dump(NamedTuple):
+    tensors: dict[Tensor, Dumped]
+    notes: list[str]
     """What was assumed in reading it, and what was passed over."""
 
 
@@ -86,7 +42,7 @@ class _Piece(NamedTuple):
 
     origin: str
     labels: tuple[str | int, ...]
-    data: Array | bytes | printed.Block
+    data: Array | bytes | Block
     alone: bool = True
     """Whether it may stand for the output, if no label names a tensor."""
     in_hex: bool = False
@@ -98,15 +54,21 @@ def read_dump(source: Any, network: Network, model: Callable[[Tensor], Value]) -
     for piece in reader.pieces(source):
         with about(piece.origin):
             reader.add(piece)
-    if not reader.dump.tensors:
+    if not reader.tensors:
         raise ArgumentError("the dump holds no values")
-    return reader.dump
+    notes = [
+        f"{first}{f' and {len(others)} more' * bool(others)}: {text}"
+        for text, (first, *others) in reader.notes.items()
+    ]
+    return Dump(reader.tensors, notes)
 
 
 class _Reader:
     def __init__(self, network: Network, model: Callable[[Tensor], Value]) -> None:
         self.network, self.model, self.labels = network, model, Labels(network)
-        self.dump = Dump()
+        self.tensors: dict[Tensor, Dumped] = {}
+        self.notes: dict[str, list[str]] = defaultdict(list)
+        """What each remark is about."""
 
     def pieces(self, source: Any, label: str | int | None = None) -> Iterator[_Piece]:
         labels = () if label is None else (label,)
@@ -136,13 +98,14 @@ class _Reader:
         if not path.is_dir():
             yield from self._file(path, labels, in_folder=False)
             return
-        for file in sorted(path.iterdir()):
-            if file.name.startswith("."):
-                continue
-            if not file.is_file() or file.suffix.lower() in (".json", *_NOT_DUMPS):
-                self.dump.notes.append(f"{file} was passed over")
-            else:
+        files = [file for file in sorted(path.iterdir()) if file.name[0] != "."]
+        if path / "manifest.json" in files:  # A recording has accumulators too.
+            files = [file for file in files if self.labels.find(file.stem)]
+        for file in files:
+            if file.is_file() and file.suffix.lower() not in _NOT_DUMPS:
                 yield from self._file(file, (), in_folder=True)
+            else:
+                self.notes["passed over"].append(str(file))
 
     def _file(
         self, path: Path, given: tuple[str | int, ...], in_folder: bool
@@ -175,39 +138,54 @@ class _Reader:
                 f"{path} has no numbers as text; a file of raw values must end in .bin"
             )
         if skipped:
-            lines = ", ".join(map(str, skipped[:8])) + ", ..." * (len(skipped) > 8)
-            self.dump.notes.append(f"{path}: passed over the text on line {lines}")
+            self.notes["passed over"] += [f"{path}, line {line}" for line in skipped]
         in_hex = any(map(numbers.has_bare_hex, blocks))
         for block in blocks:
             block.hex |= path.suffix.lower() in _HEX_SUFFIXES
             labels: tuple[str | int, ...] = (block.label,)
             if len(blocks) == 1:
-                labels = given or (labels if block.known else (path.stem, block.label))
+                # In layer_3.h, an array named "output" is that layer's.
+                both = sorted((block.label, path.stem), key=is_generic)
+                labels = given or tuple(both)
             origin = f"{path}, line {block.line}"
             yield _Piece(origin, labels, block, alone and len(blocks) == 1, in_hex)
 
     def add(self, piece: _Piece) -> None:
         found = filter(None, map(self.labels.find, piece.labels))
         tensor = next(found, None) or self._output_for(piece)
-        x, info = self.model(tensor)
-        reading = self._read(piece, tensor)
+        if reason := self._exempt(tensor):
+            self.notes[f"not compared, as {reason}"].append(title(tensor))
+            return
+        (x, info), reading = self.model(tensor), self._read(piece, tensor)
         if reading.values.size > x.size:
             raise ArgumentError(
                 f"it has {reading.values.size:,} values, but {title(tensor)} is "
                 f"{info.dtype} {dimensions(x.shape)} and has {x.size:,}"
             )
         if reading.how:
-            self.dump.notes.append(f"{piece.origin}: read as {reading.how}")
+            self.notes[f"read as {reading.how}"].append(piece.origin)
+        tolerance = self._tolerance(tensor)
+        if reading.rounding is not None:
+            if np.any(reading.rounding > tolerance):
+                self.notes["so few digits may hide a difference"].append(piece.origin)
+            tolerance = tolerance + reading.rounding
         whole = reading.values.size == x.size and reading.rounding is None
-        dumped = Dumped(reading.values, whole, self._tolerance(tensor, reading))
         if reading.values.size:
-            self.dump.tensors[tensor] = _merged(self.dump.tensors.get(tensor), dumped)
+            dumped = Dumped(reading.values, whole, tolerance)
+            self.tensors[tensor] = _merged(self.tensors.get(tensor), dumped)
+
+    def _exempt(self, tensor: Tensor) -> str | None:
+        if any(tensor is v.start for v in self.network.variables.values()):
+            return "it is state"
+        if tensor.decided and tensor in self.network.producers:
+            return "constants decide it, so that a runtime need never write it"
+        return None
 
     def _read(self, piece: _Piece, tensor: Tensor) -> numbers.Reading:
         x, info = self.model(tensor)
         if isinstance(piece.data, bytes):
             return numbers.of_bytes(piece.data, info)
-        if isinstance(piece.data, printed.Block):
+        if isinstance(piece.data, Block):
             return numbers.of_text(piece.data, info, x, piece.in_hex)
         return numbers.of_array(piece.data, info)
 
@@ -229,7 +207,7 @@ class _Reader:
         length = ", and its length is not that of just one output" * piece.alone
         raise ArgumentError(f"{label} names no tensor of the model{length}; {ADVICE}")
 
-    def _tolerance(self, tensor: Tensor, reading: numbers.Reading) -> Array:
+    def _tolerance(self, tensor: Tensor) -> Array:
         x = self.model(tensor).array
         if not is_float(x.dtype):
             return None
@@ -240,14 +218,7 @@ class _Reader:
         if layer and isinstance(layer.descriptor, Dequantize):
             scale = layer.operands[0].info.scale
             tolerance = min(tolerance, np.min(scale) / 4) if scale else tolerance
-        return tolerance + (0 if reading.rounding is None else reading.rounding)
-
-
-def title(tensor: Tensor) -> str:
-    """Name a tensor in a message."""
-    if tensor.index is not None:
-        return f"tensor {tensor.index}"
-    return "the tensor" if tensor.name is None else f"tensor {tensor.name!r}"
+        return tolerance
 
 
 def _all(items: Any, test: Callable[[Any], bool], count: int | None = None) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsapi.analysis.diagnosis.printed import Block
+from opsapi.analysis.diagnosis.dumps.rows import Block
 from opsapi.arrays import Array, DType, is_float
 from opsapi.data.slots import dimensions
 from opsapi.errors import ArgumentError, ArgumentTypeError
@@ -58,9 +58,10 @@ def of_text(block: Block, info: TensorInfo, expected: Array, in_hex: bool) -> Re
     ``in_hex`` says that the file has hex digits with no 0x elsewhere.
     """
     words = block.words
-    decimal = None if block.hex else _decimal(words, info)
     widths = set(map(len, words))
     padded = len(widths) == 1 and min(widths) % 2 == 0
+    is_hex = block.hex or (in_hex and padded and words[0][0] != "-")
+    decimal = None if is_hex else _decimal(words, info)
     readings = (
         list(_hexadecimal(words, info)) if in_hex or padded or not decimal else []
     )
@@ -126,24 +127,31 @@ def _hexadecimal(words: list[str], info: TensorInfo) -> Iterator[Reading]:
         return
     digits, width = text.split(), 2 * info.dtype.itemsize
     widths = set(map(len, digits))
+    if not any(n % 2 for n in widths) and max(widths) != width:
+        yield from _bytes(digits, info)
     if max(widths) <= 16 and (values := _words(digits, info.dtype)) is not None:
-        if not (widths == {2} and width > 2):
-            yield Reading(values)
-        elif len(digits) % info.dtype.itemsize:
-            return
-    if any(n % 2 for n in widths) or max(widths) == width == 2:
-        return
+        yield Reading(values)
+    if widths == {width} and width > 2:
+        yield from _bytes(digits, info)
+
+
+def _bytes(digits: list[str], info: TensorInfo) -> Iterator[Reading]:
+    """Read words that are not one value each."""
+    words = [bytes.fromhex(word) for word in digits]
     with suppress(ArgumentError):
-        yield of_bytes(bytes.fromhex(text), info)._replace(how="hex bytes in order")
-        if max(widths) > width:
-            data = b"".join(bytes.fromhex(word)[::-1] for word in digits)
-            yield of_bytes(data, info)._replace(how="hex words, lowest byte first")
+        if max(map(len, words)) == 1:
+            yield of_bytes(b"".join(words), info)
+            return
+        yield of_bytes(b"".join(words), info)._replace(how="hex bytes in order")
+        backwards = b"".join(word[::-1] for word in words)
+        yield of_bytes(backwards, info)._replace(how="hex words, lowest byte first")
 
 
 def _words(digits: list[str], dtype: DType) -> Array | None:
     """Read a value from each word, whose sign printf may have extended."""
     bits = 8 * dtype.itemsize
-    values = np.array([int(word, 16) for word in digits], np.uint64)
+    numbers = {word: int(word, 16) for word in set(digits)}
+    values = np.fromiter(map(numbers.get, digits), np.uint64)
     if bits < 64:
         fill = [(2**wide - 1) >> (bits - 1) for wide in (16, 32, 64) if wide > bits]
         if not np.all(np.isin(values >> np.uint64(bits - 1), [0, 1, *fill])):
@@ -169,7 +177,9 @@ def _as_stored(reading: Reading, info: TensorInfo) -> Reading:
         return reading
     values = values.astype(np.float64)
     if not np.all(np.abs(values) < 2.0**63):
-        raise ArgumentError(f"the tensor holds {info.dtype}, which these are not")
+        raise ArgumentError(
+            f"it has NaN or a huge number, which {info.dtype} cannot be"
+        )
     if np.all(values == np.floor(values)):
         return Reading(values.astype(np.int64), reading.how)
     if not info.quantized or info.axis is not None:
