@@ -12,7 +12,9 @@ from opsapi.network import Network
 
 KINDS = {"f": "float32", "h": "float16", "i": "int32", "l": "int64", "b": "bool"}
 KINDS |= {"s": "int8", "u": "uint8", "w": "int16"}
-QUANTIZED = "suw"
+KINDS |= {"z": "int16", "a": "int8", "p": "uint8", "q": "int16", "d": "float64"}
+QUANTIZED = "suwza"
+"""Of these, z has a zero point, and a has a scale for each index of the last axis."""
 IMAGE, PLANES = (2, 7, 6, 4), (2, 4, 7, 6)
 
 
@@ -53,11 +55,9 @@ class Case:
             if isinstance(spec, Weights):
                 operands += _weights(rng, spec, first)
             elif isinstance(spec, tuple):
-                info = (
-                    replace(first, shape=spec)
-                    if self.alike and first
-                    else _info(rng, spec, kind)
-                )
+                info = _info(rng, spec, kind)
+                if self.alike and first and first.axis is None:
+                    info = replace(first, shape=spec)
                 first = first or info
                 operands.append(net.input(info))
                 arrays.append(_values(rng, info, self.positive))
@@ -70,7 +70,7 @@ class Case:
         if first.quantized and self.output != "inferred":
             like = _info(rng, (), kind)
             if self.output != "new":
-                scale, zero = self.output[kind]
+                scale, zero = self.output.get(kind, self.output["s"])
                 like = replace(like, scale=scale, zero_point=zero)
         results = net.add(self.descriptor, *operands, like=like)
         net.output(*(results if isinstance(results, tuple) else [results]))
@@ -80,8 +80,11 @@ class Case:
 def _info(rng, shape, kind):
     if kind not in QUANTIZED:
         return TensorInfo(shape, KINDS[kind])
-    zero = {"s": -9, "u": 120, "w": 0}[kind] + (kind != "w") * int(rng.integers(9))
-    scale = rng.uniform(0.02, 0.04) / (256 if kind == "w" else 1)
+    zero = 0 if kind == "w" else int(rng.integers(1, 9)) + (120 if kind == "u" else -9)
+    scale = rng.uniform(0.02, 0.04) / (256 if kind in "wz" else 1)
+    if kind == "a" and shape:
+        scales = scale * rng.uniform(1, 2, shape[-1])
+        return TensorInfo(shape, "int8", scale=scales, zero_point=zero, axis=-1)
     return TensorInfo(shape, KINDS[kind], scale=scale, zero_point=zero)
 
 
@@ -92,9 +95,8 @@ def _values(rng, info, positive):
         return np.asarray(info.quantize(reals))
     if info.dtype == bool:
         return np.asarray(reals > 0)
-    return np.asarray(
-        reals if info.dtype.kind == "f" else np.ceil(3 * reals), info.dtype
-    )
+    whole = np.ceil(3 * reals).astype(int)
+    return np.asarray(reals if info.dtype.kind == "f" else whole).astype(info.dtype)
 
 
 def _weights(rng, spec, x):
@@ -116,7 +118,9 @@ def _weights(rng, spec, x):
         weights = Constant(codes.astype(dtype), scale=scale, axis=axis)
     if x.quantized:
         wide = x.dtype == "int16" and spec.per_channel
-        bias = np.rint(bias / x.scale / scale).astype("int64" if wide else "int32")
+        bias = np.rint(bias / np.max(x.scale) / scale).astype(
+            "int64" if wide else "int32"
+        )
     return [weights, bias if x.quantized else np.float32(bias)][: 1 + spec.bias]
 
 

@@ -27,6 +27,7 @@ from opsapi.formats.tflite.writing.writer import (
     through_floats,
 )
 from opsapi.ops.activation import slope_shape
+from opsapi.ops.fixed_point.binary import by_shifts
 from opsapi.quant import Infos, TensorInfo
 from opsapi.workloads import (
     Activation,
@@ -206,16 +207,17 @@ def _binary(
         return activated(w, w.emit(name, [a, b], outputs)[0], d.activation)
     options = fused(d.activation)
     if name in ("ADD", "SUB"):
-        options["pot_scale_int16"] = d.shift_int16
-        if y.quantized:
-            spare = 2**15 if y.dtype == np.int16 else 2**20
-            ratio = 2 * max(map(_scale, (a.info, b.info))) / (spare * _scale(y))
-            require(ratio < 1, f"the output's scale is too fine for LiteRT's {name}")
+        options["pot_scale_int16"] = y.quantized and _shifts(d, [a.info, b.info], y)
     return w.emit(name, [a, b], outputs, **options)
 
 
-def _scale(info: TensorInfo) -> float:
-    return float(info.coding().scale)
+def _shifts(layer: ElementwiseBinary, inputs: Infos, y: TensorInfo) -> bool:
+    """Tell whether a sum of codes only shifts them, and refuse one that would abort."""
+    spare = 2**15 if y.dtype == np.int16 else 2**20
+    coarsest = max(float(x.coding().scale) for x in inputs)
+    fits = 2 * coarsest < spare * float(y.coding().scale)
+    require(fits, "the output's scale is too fine for LiteRT's sums")
+    return layer.shift_int16 and by_shifts(np.add, inputs, [y]) is not None
 
 
 @exporter(ElementwiseBinary)
@@ -225,7 +227,8 @@ def _binary_of_reals(
     infos = [x.info for x in pair]
     family = d.operation if d.operation in LITERT.rules else "binary"
     exact = d.operation not in ("power", "atan2") and infos[0].quantized
-    require(exact and LITERT.rule(family, infos, outputs) == quant.ViaFloat(), "")
+    rule = LITERT.rule(family, infos, outputs)
+    require(exact and rule == quant.ViaFloat(), "floats would round it otherwise")
     return through_floats(w, replace(d, shift_int16=False), outputs, *pair)
 
 

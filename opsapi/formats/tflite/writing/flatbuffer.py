@@ -32,6 +32,8 @@ class Slot:
     """Whether an operator keeps its state here, which starts as real zeros."""
     resource: bool = False
     """Whether it is the handle of a resource variable."""
+    packed: bool = False
+    """Whether its 4-bit values go two to a byte, which few kernels read."""
 
     @property
     def shape(self) -> Shape:
@@ -127,8 +129,8 @@ class _Packer:
 
     def _tensor(self, slot: Slot, number: int) -> int:
         info = slot.info
-        kind = "INT4" if info.bits else info.dtype.name.upper()
-        data = b"" if slot.data is None else _stored(slot.data, info.bits)
+        kind = "INT4" if slot.packed else info.dtype.name.upper()
+        data = b"" if slot.data is None else _stored(slot.data, slot.packed)
         return self._table(
             "Tensor",
             shape=_vector(info.shape),
@@ -210,8 +212,8 @@ def _vector(values: Sequence[int]) -> Array:
     return np.array(values, "<i4")
 
 
-def _stored(values: Array, bits: int | None) -> bytes:
-    if bits is None:
+def _stored(values: Array, two_a_byte: bool) -> bytes:
+    if not two_a_byte:
         return values.tobytes()
     nibbles = np.ravel(values).view(np.uint8) & 15
     low, high = np.pad(nibbles, (0, nibbles.size % 2)).reshape(-1, 2).T

@@ -123,6 +123,12 @@ _KERNELS = {
 KERNELS = {name: row for names, row in _KERNELS.items() for name in names.split()}
 """An operator that is not here, such as WHILE, takes any tensors at version 1."""
 
+_SYMMETRIC_MOVES = (
+    "BATCH_TO_SPACE_ND",
+    "CONCATENATION",
+    "MIRROR_PAD",
+    "SPACE_TO_BATCH_ND",
+)
 _FIVE_AXES = {
     "DIV": 2,
     "MAXIMUM": 3,
@@ -152,6 +158,8 @@ def version_of(
     if kind not in kernel.versions:
         scaled = "quantized " if x.info.quantized else ""
         raise Unfit(f"LiteRT's {name} does not take {scaled}{x.dtype}")
+    if kind == "qint16" and x.info.zero_point and name in _SYMMETRIC_MOVES:
+        raise Unfit(f"LiteRT's {name} takes int16 only with a zero point of 0")
     rank = max(len(slot.shape) for slot in (*inputs, *outputs) if slot)
     if rank > kernel.rank:
         raise Unfit(f"LiteRT's {name} takes up to {kernel.rank} axes, not {rank}")

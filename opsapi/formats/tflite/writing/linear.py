@@ -118,11 +118,9 @@ def _check_weights(name: str, x: Slot, weights: Slot) -> None:
         require(plain, f"LiteRT's {name} needs int8 weights with a zero point of 0")
 
 
-def _widened(weights: Slot) -> Slot:
-    """Store 4-bit weights as bytes, for a kernel that would refuse or misread them."""
-    if weights.info.bits and weights.data is not None:
-        return replace(weights, info=replace(weights.info, bits=None))
-    return weights
+def _packed(weights: Slot) -> Slot:
+    four_bits = weights.info.bits and weights.data is not None
+    return replace(weights, packed=True) if four_bits else weights
 
 
 def _is_dynamic(x: Slot, weights: Slot) -> bool:
@@ -167,15 +165,17 @@ def _dense(
     (x, weights, bias), dynamic = inputs, _is_dynamic(*inputs[:2])
     _check_weights("CONV_2D", x, weights)
     require(not dynamic or layer.groups == 1, "LiteRT has no grouped dynamic range")
-    narrow = _bias_type(x, bias)
+    narrow, weights = _bias_type(x, bias), _packed(weights)
     version = _version(
         (2, dynamic),
         (5, dynamic and weights.info.axis is not None),
         (6, layer.groups > 1),
-        (7, weights.info.bits),
+        (7, weights.packed),
         (8, narrow),
     )
-    return w.emit("CONV_2D", inputs, outputs, version=version, **options, **narrow)[0]
+    return w.emit(
+        "CONV_2D", [x, weights, bias], outputs, version=version, **options | narrow
+    )[0]
 
 
 def _depthwise(
@@ -191,7 +191,7 @@ def _depthwise(
         bias = constant(bias.data, replace(bias.info, dtype=INT64))
     return w.emit(
         "DEPTHWISE_CONV_2D",
-        [x, _widened(weights), bias],
+        [x, weights, bias],
         outputs,
         version=_version((2, layer.dilation != (1, 1)), (6, dynamic)),
         depth_multiplier=weights.shape[3] // max(x.shape[3], 1),
@@ -218,7 +218,7 @@ def _transposed(
     narrow = _bias_type(x, bias)
     (whole,) = w.emit(
         "TRANSPOSE_CONV",
-        [integers(shape), _widened(weights), x, *filter(None, [bias])],
+        [integers(shape), weights, x, *filter(None, [bias])],
         [replace(y, shape=shape)],
         version=_version((3, bias), (4, layer.activation != "none"), (5, narrow)),
         **PADDING[padding] | fused(layer.activation) | narrow,
@@ -237,17 +237,17 @@ def _fully_connected(
         )
     if x.dtype == np.int16 or weights.info.axis is not None:
         require(weights.info.zero_point == 0, "the weights need a zero point of 0")
-    keeps = layer.keep_num_dims and len(x.shape) != 2
+    keeps, weights = layer.keep_num_dims and len(x.shape) != 2, _packed(weights)
     asymmetric = dynamic and layer.asymmetric_quantize_inputs
     version = _version(
         (3, dynamic),
         (5, keeps),
         (6, not bias),
         (9, asymmetric),
-        (10, weights.info.bits),
+        (10, weights.packed),
         (11, narrow),
         (12, dynamic and weights.info.axis is not None),
-        (13, weights.info.bits and x.dtype == np.int16),
+        (13, weights.packed and x.dtype == np.int16),
     )
     options = fused(layer.activation) | narrow
     require(
@@ -273,7 +273,7 @@ def _batch_matmul(
     asymmetric = dynamic and layer.asymmetric_quantize_inputs
     return w.emit(
         "BATCH_MATMUL",
-        [x, _widened(y)],
+        [x, y],
         list(map(signed, outputs)),
         version=_version((4, asymmetric)),
         adj_x=layer.transpose_x,
