@@ -57,17 +57,13 @@ def _scale(x: Any, *line: Any) -> Any:
     return np.clip(scaled(x, by=Scaling(*parts)).astype(INT64) + zero, low, high)
 
 
-def _floor_muladd(x: Any, coarse: Any, fine: Any, offset: Any) -> Any:
-    return np.floor(x.astype(FLOAT64) * (coarse.astype(FLOAT64) + fine) + offset)
-
-
 POINTWISE: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
     "muladd": lambda a, b, c: a * b + c,  # The one operation that may be fused.
-    "floor_muladd": _floor_muladd,  # See `simplify.scaling`.
+    "fma": lambda a, b, c: a.astype(FLOAT64) * b + c,  # Rounded once.
     "high": lambda a, b, c: (a.astype(INT64) * b + c) >> 32,  # Of int32, int32, int64.
     "scale": _scale,  # See `simplify.scaling.Line`.
     "quot": lambda a, b: (a - np.fmod(a, b)) // b,  # Toward zero; b is not 0 or -1.

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain, groupby
 
-from opsapi.arrays import as_dtype
 from opsapi.compiler.graph import Graph
 from opsapi.compiler.program import SLIDE, Call, Launch, Program, Schedule, Target
 from opsapi.compiler.schedule import arena, listing
 from opsapi.compiler.schedule.footprints import Span
-from opsapi.compiler.schedule.ir import Buffer, Kernel
+from opsapi.compiler.schedule.ir import Buffer, Kernel, raw_bytes
 from opsapi.compiler.schedule.strips import Band, Chains, Machine, Part, Place, Slide
 
 _Step = Kernel | list[Band]
@@ -45,19 +44,35 @@ def link(graph: Graph, kernels: Sequence[Kernel], target: Target) -> Program:
 
 class _Linker:
     def __init__(self, graph: Graph, kernels: Sequence[Kernel]) -> None:
-        self._inputs, self._arguments = (
-            len(graph.inputs),
-            len(graph.inputs) + len(graph.outputs),
-        )
+        self._inputs = len(graph.inputs)
+        self._arguments = self._inputs + len(graph.outputs)
         self._numbers = {kernel: number for number, kernel in enumerate(kernels)}
-        self.operands = {
-            k: [b for b in k.buffers() if b.space != "local"] for k in kernels
-        }
-        self._offsets, self.constants = arena.constants(
-            list(chain(*self.operands.values()))
-        )
+        self.operands = {k: [b for b in k.buffers() if b.space != "local"] for k in kernels}
+        self._offsets, self.constants = arena.constants(chain(*self.operands.values()))
         self._runs = [list(run) for _, run in groupby(kernels, lambda k: k.step)]
         self._chains: dict[int, Chains] = {}
+
+    def schedule(self, machine: Machine | None) -> Schedule:
+        runs = self._steps(machine)
+        places, size = self._placed(runs, machine)
+
+        def call(item: Part | Slide) -> Call:
+            operands = []
+            for buffer, shift in self._operands(item):
+                slot, offset = places.get(buffer) or self._slot(buffer)
+                operands.append((slot, offset + shift))
+            if isinstance(item, Slide):
+                return Call(SLIDE, operands, 0, item.kept.size)
+            return Call(self._numbers[item.kernel], operands, *item.tasks)
+
+        def launch(step: _Step) -> Launch:
+            if not isinstance(step, Kernel):
+                return Launch([list(map(call, band)) for band in step], None, None)
+            whole = call(Part(step, Span(0, step.task.extent), {}))
+            loop = (step.step.name, step.step.extent) if step.step else None
+            return Launch([[whole]], step.cost, loop)
+
+        return Schedule([launch(step) for step in chain(*runs)], size)
 
     def _steps(self, machine: Machine | None) -> list[Sequence[_Step]]:
         """Return the steps in order: each alone, or together if they form a loop."""
@@ -75,66 +90,42 @@ class _Linker:
                 steps += [[kernel] for kernel in run]
         return steps
 
-    def _places(self, item: Part | Slide) -> list[Place]:
+    def _operands(self, item: Part | Slide) -> list[Place]:
         if isinstance(item, Slide):
             return [(item.window, 0), (item.window, item.kept.start)]
         return [item.windows.get(b, (b, 0)) for b in self.operands[item.kernel]]
 
-    def schedule(self, machine: Machine | None) -> Schedule:
-        steps = self._steps(machine)
-        rooms: dict[Buffer, Place] = {}  # A band's windows share a room in the arena.
+    def _slot(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.space == "constant":
+            return self._arguments + 1, self._offsets[buffer]
+        return buffer.detail + self._inputs * (buffer.space == "output"), 0
 
-        def buffers(step: _Step) -> list[Buffer]:
-            if isinstance(step, Kernel):
-                return self.operands[step]
-            found = []
-            for band in step:
-                own = {
-                    w
-                    for i in band
-                    if isinstance(i, Part)
-                    for w, _ in i.windows.values()
-                }
-                used = [[buffer for buffer, _ in self._places(item)] for item in band]
-                offsets, size = arena.scratch(
-                    [b for b in each if b in own] for each in used
-                )
-                room = Buffer("scratch", (size,), as_dtype("uint8"))
-                rooms.update(
-                    {window: (room, start) for window, start in offsets.items()}
-                )
-                found += [room, *(b for b in chain(*used) if b not in own)]
-            return found
+    def _placed(
+        self, runs: Sequence[Sequence[_Step]], machine: Machine | None
+    ) -> tuple[dict[Buffer, tuple[int, int]], int]:
+        """Lay out the arena, in which each band's windows share a room.
 
-        offsets, size = arena.scratch(
-            [b for step in run for b in buffers(step)] for run in steps
-        )
-        offsets |= self._offsets
-
-        def call(item: Part | Slide) -> Call:
-            operands = [
-                self._located(place, rooms, offsets) for place in self._places(item)
-            ]
-            if isinstance(item, Slide):
-                return Call(SLIDE, operands, 0, item.kept.size)
-            return Call(self._numbers[item.kernel], operands, *item.tasks)
-
-        def launch(step: _Step) -> Launch:
-            if not isinstance(step, Kernel):
-                return Launch([list(map(call, band)) for band in step], None, None)
-            whole = call(Part(step, Span(0, step.task.extent), {}))
-            loop = (step.step.name, step.step.extent) if step.step else None
-            return Launch([[whole]], step.cost, loop)
-
-        return Schedule([launch(step) for step in chain(*steps)], size)
-
-    def _located(
-        self, place: Place, rooms: Mapping[Buffer, Place], offsets: Mapping[Buffer, int]
-    ) -> tuple[int, int]:
-        buffer, shift = place
-        if buffer.space in ("input", "output"):
-            return buffer.detail + self._inputs * (buffer.space == "output"), 0
-        buffer, start = rooms.get(buffer, (buffer, 0))
-        return self._arguments + (buffer.space == "constant"), offsets[
-            buffer
-        ] + start + shift
+        Writing where another core has just been is slow. So with several threads, each
+        keeps to one room, and the buffers between them share no memory unless they must.
+        """
+        steps: list[list[Buffer]] = []
+        rooms: dict[Buffer, tuple[int, dict[Buffer, int]]] = {}
+        for run in runs:
+            steps.append([b for k in run if isinstance(k, Kernel) for b in self.operands[k]])
+            for seat, band in enumerate(() if isinstance(run[0], Kernel) else run[0]):
+                own = {w for i in band if isinstance(i, Part) for w, _ in i.windows.values()}
+                used = [[buffer for buffer, _ in self._operands(item)] for item in band]
+                windows, size = arena.scratch([b for b in each if b in own] for each in used)
+                rooms[room := raw_bytes(size)] = seat, windows
+                steps[-1] += [room, *(b for b in chain(*used) if b not in own)]
+        if machine is None or machine.threads == 1:
+            offsets, size = arena.scratch(steps)
+        else:
+            seats = [[r for r in rooms if rooms[r][0] == k] for k in range(machine.threads)]
+            homes = {raw_bytes(max(r.nbytes for r in own)): own for own in seats if own}
+            shared = [[*homes, *(b for b in step if b not in rooms)] for step in steps]
+            offsets, size = arena.scratch(shared, spare=machine.cache_bytes // 8)
+            offsets |= {room: offsets[home] for home, own in homes.items() for room in own}
+        for room, (_, windows) in rooms.items():
+            offsets |= {window: offsets[room] + at for window, at in windows.items()}
+        return {buffer: (self._arguments, at) for buffer, at in offsets.items()}, size

@@ -59,8 +59,6 @@ class CpuEmitter(Emitter):
         register = self.unit.bytes
         if e.op == "saturate" and x86.can_pack(args[0].lanes, e.dtype, register):
             return x86.packed(self.b, args[0], e.dtype, register)
-        if e.op == "floor_muladd":
-            return x86.floor_muladd(self.b, *self.b.matched(*args))
         if e.op == "high" and self.unit.x86 and args[0].lanes > 2:
             return x86.high(self.b, self.b.matched(*args), register)
         return super().pointwise(e, args)

@@ -74,13 +74,9 @@ class _Native(NamedTuple):
 @cache
 def _native() -> _Native:
     """Load runtime.ll, for good."""
-    ir = Template(
-        Path(__file__).with_suffix(".ll").read_text(encoding="utf-8")
-    ).substitute(
-        OBJECT_BYTES=object.__basicsize__,
-        MOST_THREADS=MOST_THREADS,
-        SPINS=1000,
-        POLLS=400,
+    files = (Path(__file__).with_name(name) for name in ("runtime.ll", "pool.ll"))
+    ir = Template("".join(file.read_text(encoding="utf-8") for file in files)).substitute(
+        OBJECT_BYTES=object.__basicsize__, MOST_THREADS=MOST_THREADS, SPINS=8000, POLLS=100
     )
     triple = llvm.host()[0]
     name = disk.name_for(ir, triple, llvm.VERSION)

@@ -47,8 +47,8 @@ class CpuTarget:
         return self.unit.permutes_bytes
 
     @property
-    def rounds_down(self) -> bool:
-        return self.unit.bytes == 64
+    def fuses_floats(self) -> bool:
+        return not self.unit.x86 or "+fma" in self.features.split(",")
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:

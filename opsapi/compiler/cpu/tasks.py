@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from opsapi.compiler.cpu.packing import packed
-from opsapi.compiler.cpu.products import finding, layout, shapes
+from opsapi.compiler.cpu.products import choosing, finding, layout
 from opsapi.compiler.cpu.tiling import tiled
 from opsapi.compiler.cpu.vectors import VectorUnit, usual_operations
 from opsapi.compiler.index import Var
@@ -67,7 +67,7 @@ def _on_its_own(stage: Stage, unit: VectorUnit) -> list[Kernel]:
     product = finding.found(stage, unit.multipliers)
     if product:
         before, product = finding.outlined(product)
-        if choice := shapes.chosen(product, unit):
+        if choice := choosing.chosen(product, unit):
             packing, kernel = layout.kernel(*choice, unit)
             return [
                 *(k for s in before + packing for k in _on_its_own(s, unit)),

@@ -25,9 +25,14 @@ class VectorUnit:
     x86: bool = True
     dots: tuple[tuple[Multiplier, str], ...] = ()
     """The intrinsics that add products of integers to a sum, fastest first."""
-    near_bytes: int = 32 << 10
+    near_bytes: int = 24 << 10
     cache_bytes: int = 1 << 20
     """What a core can count on in its first cache, and in its second."""
+
+    @property
+    def lanes(self) -> int:
+        """The lanes of 32 bits in a register."""
+        return self.bytes // 4
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:

@@ -10,10 +10,9 @@ import numpy as np
 
 from opsapi.arrays import DType
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.emit.builder import Builder, Value, constant
+from opsapi.compiler.emit.builder import Builder, Value
 
 _PACKS = {32: "llvm.x86.avx2.pack{}", 64: "llvm.x86.avx512.pack{}.512"}
-_ROUND_DOWN = 9
 _SHUFFLES = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
 
 
@@ -46,19 +45,6 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
     order = np.arange(parts[0].lanes).reshape(register_bytes // 16, -1, 4)
     picks = order.swapaxes(0, 1).ravel().tolist()
     return b.concatenate([b.shuffle(part, picks) for part in parts])
-
-
-def floor_muladd(b: Builder, *args: Value) -> Value:
-    """Compute ``floor(x * coarse + (x * fine + offset))``, rounding each step down."""
-    down, results = constant(_ROUND_DOWN, "i32"), []
-    for x, coarse, fine, y in zip(*(_registers(b, v, 16) for v in args), strict=True):
-        for factor in fine, coarse:
-            y = b.call("llvm.x86.avx512.vfmadd.ps.512", "float", 16, x, factor, y, down)
-        unmasked = Value("poison", "i32", 16), constant(-1, "i16")
-        results.append(
-            b.call("llvm.x86.avx512.mask.cvtps2dq.512", "i32", 16, y, *unmasked, down)
-        )
-    return b.shuffle(b.concatenate(results), range(args[0].lanes))
 
 
 def high(b: Builder, args: Sequence[Value], register_bytes: int) -> Value:

@@ -21,7 +21,7 @@ class CudaTarget:
     architecture: int
     converts_float16: bool = True
     fast_byte_tables: bool = False
-    rounds_down: bool = False
+    fuses_floats: bool = False
     multipliers: tuple[Multiplier, ...] = ()
     machine: None = None
     recompute: int = 256

@@ -28,6 +28,7 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {
     "muladd": ("fmuladd", "", ""),
+    "fma": ("fma", "", ""),
     "abs": ("fabs", "abs", ""),
     "min": ("", "smin", "umin"),
     "max": ("", "smax", "umax"),

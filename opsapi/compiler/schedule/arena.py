@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
 from opsapi.compiler.schedule.ir import Buffer
 
@@ -13,30 +14,38 @@ def _aligned(nbytes: int) -> int:
     return nbytes + -nbytes % ALIGNMENT
 
 
-def scratch(steps: Iterable[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Let the buffers of some steps share memory by their lifetimes."""
-    lifetimes: dict[Buffer, tuple[int, int]] = {}
+def scratch(
+    steps: Iterable[Iterable[Buffer]], spare: int = 0
+) -> tuple[dict[Buffer, int], int]:
+    """Let the buffers of some steps share memory by their lifetimes.
+
+    The smallest, up to ``spare`` bytes of them, get memory of their own.
+    """
+    lifetimes: dict[Buffer, range] = {}
+    number = 0
     for number, buffers in enumerate(steps):
-        for buffer in buffers:
-            if buffer.space == "scratch":
-                lifetimes[buffer] = lifetimes.get(buffer, (number,))[0], number
+        for buffer in (buffer for buffer in buffers if buffer.space == "scratch"):
+            first = lifetimes[buffer].start if buffer in lifetimes else number
+            lifetimes[buffer] = range(first, number + 1)
+    by_size = sorted(lifetimes, key=lambda buffer: -buffer.nbytes)
+    for buffer in reversed(by_size):
+        if (spare := spare - buffer.nbytes) > 0:
+            lifetimes[buffer] = range(number + 1)
+
     offsets: dict[Buffer, int] = {}
-    alive: list[list[tuple[int, int]]] = [
-        [] for _ in range(max((last + 1 for _, last in lifetimes.values()), default=0))
-    ]
-    for buffer in sorted(lifetimes, key=lambda buffer: -buffer.nbytes):
-        (first, last), size, start = lifetimes[buffer], _aligned(buffer.nbytes), 0
-        life = alive[first : last + 1]
-        for begin, end in sorted({taken for step in life for taken in step}):
+    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for buffer in by_size:
+        life, size, start = lifetimes[buffer], _aligned(buffer.nbytes), 0
+        for begin, end in sorted({span for step in life for span in taken[step]}):
             if begin < start + size:
                 start = max(start, end)
         offsets[buffer] = start
         for step in life:
-            step.append((start, start + size))
+            taken[step].append((start, start + size))
     return offsets, max((start + b.nbytes for b, start in offsets.items()), default=0)
 
 
-def constants(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], bytes]:
+def constants(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], bytes]:
     """Pack the constants among these, in the order in which they come."""
     offsets: dict[Buffer, int] = {}
     packed = bytearray()

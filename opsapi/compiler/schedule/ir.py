@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from opsapi.arrays import BOOL, DType, Shape
+from opsapi.arrays import BOOL, DType, Shape, as_dtype
 from opsapi.compiler.dag import fold, postorder
 from opsapi.compiler.index import Index, Substitution, Var, flatten
 
@@ -54,6 +54,10 @@ class Buffer:
     def offset(self, indices: Sequence[Index]) -> Index:
         """Return where an element lies. This alone knows the layout."""
         return flatten(indices, self.shape)
+
+
+def raw_bytes(count: int) -> Buffer:
+    return Buffer("scratch", (count,), as_dtype("uint8"))
 
 
 class Lane(Var):

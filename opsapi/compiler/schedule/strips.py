@@ -11,21 +11,19 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opsapi.arrays import as_dtype
 from opsapi.compiler.index import ceil_div
 from opsapi.compiler.schedule.footprints import NOTHING, Footprint, Span
-from opsapi.compiler.schedule.ir import Buffer, Kernel
+from opsapi.compiler.schedule.ir import Buffer, Kernel, raw_bytes
 
 CYCLES_PER_THREAD = 4000
 """Less work than this does not repay handing it to another thread."""
 
-_MEETING_CYCLES = int(os.environ.get("MEET", 2500))
-_PART = int(os.environ.get("PART", 4))
+_MEETING_CYCLES = 3500
+_WINDOWS_IN_CACHE = 5
 _CALL_CYCLES = 40
 _LONGEST_CHAIN = 96
 _LINE = 64
@@ -93,15 +91,15 @@ class Chains:
         return steps[::-1]
 
     def _alone(self, footprint: Footprint, machine: Machine) -> float:
+        """Estimate the cycles of a kernel whose tasks the threads share as they come."""
         cost, tasks = footprint.kernel.cost, footprint.kernel.task.extent
         threads = max(min(machine.threads, tasks, cost // CYCLES_PER_THREAD), 1)
-        written = sum(
-            trail.bytes_of(Span(0, tasks)).size for trail in footprint.writes.values()
-        )
-        work = cost * ceil_div(tasks, threads) / tasks + _traffic(
-            written, threads, machine
-        )
-        return work + _MEETING_CYCLES * (threads > 1) + _CALL_CYCLES
+        share = Span(0, ceil_div(tasks, threads))
+        written = (trail.bytes_of(Span(0, tasks)) for trail in footprint.writes.values())
+        cycles = cost * share.size / tasks + _CALL_CYCLES
+        cycles += sum(_traffic(span.size, threads, machine) for span in written)
+        cycles += sum(_foreign(footprint, share, threads).values())
+        return cycles + _MEETING_CYCLES * (threads > 1)
 
     def _is_window(self, buffer: Buffer, stop: int, start: int = 0) -> bool:
         inside = (
@@ -133,6 +131,7 @@ class Chains:
         cycles, fair = _MEETING_CYCLES * (bands > 1) + 0.0, 0.0
         widest = constants = 0
         opened: set[Buffer] = set()
+        foreign: dict[Buffer, float] = {}
         middle = bands // 2
         for start, tasks in self._needs(stop, 0, middle, middle + 1, bands):
             footprint = self._prints[start]
@@ -144,6 +143,8 @@ class Chains:
             if cycles > 2 * fair + 4 * _MEETING_CYCLES:
                 return
             constants += footprint.constant_bytes
+            foreign |= _foreign(footprint, tasks, bands)
+            foreign |= dict.fromkeys(footprint.writes, 0)
             for buffer, trail in footprint.writes.items():
                 size = trail.bytes_of(tasks).size
                 if not self._is_window(buffer, stop):
@@ -160,12 +161,12 @@ class Chains:
                 or start == stop - 1
             ):
                 continue  # A buffer's writers stay together.
-            strips = ceil_div(widest * _PART, machine.cache_bytes) or 1
+            strips = ceil_div(widest * _WINDOWS_IN_CACHE, machine.cache_bytes) or 1
             rate = 128 if 2 * constants < machine.cache_bytes else 16
             again = (strips - 1) * constants / rate + strips * (
                 stop - start
             ) * _CALL_CYCLES
-            yield start, cycles + again, strips
+            yield start, cycles + again + sum(foreign.values()), strips
 
     def _streams(self, buffer: Buffer) -> bool:
         """Tell whether the last reader of a buffer moves along it."""
@@ -243,7 +244,7 @@ def _window(spans: Sequence[Span]) -> Iterator[tuple[Place, Slide | None]]:
         slide = None
         if not strip or start >= filled:
             window, base = (
-                Buffer("scratch", (size,), as_dtype("uint8")),
+                raw_bytes(size),
                 int(min(start, stop)),
             )
         elif stop > base + size:
@@ -260,3 +261,11 @@ def _traffic(nbytes: int, threads: int, machine: Machine) -> float:
     return (
         nbytes / threads / (16 if 3 * nbytes > threads * machine.cache_bytes else 128)
     )
+
+
+def _foreign(footprint: Footprint, tasks: Span, threads: int) -> dict[Buffer, float]:
+    """Estimate the cycles that fetching what other threads wrote costs, by buffer."""
+    return {
+        buffer: max(trail.bytes_of(tasks).size - buffer.nbytes / threads, 0) / 5
+        for buffer, trail in footprint.reads.items()
+    }

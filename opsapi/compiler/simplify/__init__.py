@@ -26,7 +26,7 @@ def simplify(graph: Graph, target: Abilities) -> Graph:
         [*RULES, scaling.absorbed],
         [
             expand_halves(target.converts_float16),
-            scaling.expanding(target.rounds_down),
+            scaling.expanding(target.fuses_floats),
             *RULES,
         ],
         LAST_RULES,

@@ -26,8 +26,8 @@ class Abilities(Protocol):
     def fast_byte_tables(self) -> bool: ...
 
     @property
-    def rounds_down(self) -> bool:
-        """Whether a single float instruction can be told to round down."""
+    def fuses_floats(self) -> bool:
+        """Whether one instruction multiplies and adds floats, and rounds once."""
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:

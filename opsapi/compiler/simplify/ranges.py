@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import BOOL, FLOAT64, DType, is_float, limits, quietly
+from opsapi.arrays import BOOL, DType, is_float, limits, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Node
@@ -41,6 +41,36 @@ def union(*parts: Range) -> Range:
 
 class Ranges(dict[Node, Range]):
     """The range of any node, worked out on first use."""
+
+    def __init__(self) -> None:
+        self._weights: dict[tuple[Node, Any], tuple[Any, Any]] = {}
+
+    def ends(self, node: Node) -> tuple[Any, Any]:
+        """Return bounds on integers that broadcast against them: tighter, if it can."""
+        inner = graph.unreshaped(node)
+        if self[inner] != whole(inner.dtype) and (ends := self.of_weighted(inner)):
+            along = [k for k, n in enumerate(ends[0].shape) if n > 1]
+            behind = math.prod(inner.shape[along[0] :]) if along else 0
+            if node.shape[-1:] == (behind,) == (ends[0].size,):
+                return ends[0].ravel(), ends[1].ravel()
+        return np.int64(self[node].low), np.int64(self[node].high)
+
+    def of_weighted(self, node: Node) -> tuple[Any, Any] | None:
+        """Bound each element of a dot product of integers with constants."""
+        if node.op != "dot" or (weights := node.args[1]).op != "constant":
+            return None
+        low, high, _ = self[node.args[0]]
+        sizes = max(-low, high), max(-self[weights].low, self[weights].high)
+        if math.prod(sizes) * weights.size >= 2**62 or not -self[weights].low <= limits(weights.dtype)[1]:
+            return None
+        if (key := (weights, node.detail)) not in self._weights:
+            total, size = (
+                np.sum(w, node.detail, np.int64, keepdims=True)
+                for w in (weights.detail, np.abs(weights.detail))
+            )
+            self._weights[key] = (total + size) // 2, (total - size) // 2
+        up, down = self._weights[key]
+        return low * up + high * down, high * up + low * down
 
     @quietly
     def __missing__(self, root: Node) -> Range:
@@ -95,7 +125,7 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
         case "lt" | "le" | "eq" | "ne":
             return _of_comparison(node.op, *args)
         case "reduce" | "dot":
-            return _of_reduction(node, args)
+            return _of_reduction(node, args, known)
     return _of_floats(node, args) if is_float(node.dtype) else _of_integers(node, args)
 
 
@@ -171,21 +201,14 @@ def _of_integers(node: Node, args: list[Range]) -> Range | None:
     return Range(min(values), max(values))
 
 
-def _of_reduction(node: Node, args: list[Range]) -> Range | None:
+def _of_reduction(node: Node, args: list[Range], known: Ranges) -> Range | None:
     op, axes = node.detail if node.op == "reduce" else ("add", node.detail)
     if op in ("min", "max"):
         return args[0]
     if op == "mul" or is_float(node.dtype):
         return None
-    if node.op == "dot" and (weights := node.args[1]).op == "constant":
-        up, down = (
-            np.sum(extreme(weights.detail, 0), axes, FLOAT64)
-            for extreme in (np.maximum, np.minimum)
-        )
-        low, high = float(args[0].low), float(args[0].high)
-        ends = np.min(low * up + high * down), np.max(high * up + low * down)
-        if max(-low, high) * np.max(up - down) < 2**53:
-            return Range(int(ends[0]), int(ends[1]))
+    if ends := known.of_weighted(node):
+        return Range(int(ends[0].min()), int(ends[1].max()))
     count = math.prod(max(arg.shape[axis] for arg in node.args) for axis in axes)
     terms = [math.prod(ends) for ends in itertools.product(*(r[:2] for r in args))]
     return Range(count * min(terms), count * max(terms))

@@ -1,7 +1,7 @@
 """Multiplying by a binary fraction, in as few instructions as the ranges allow.
 
 A ``scale`` node first takes in the offsets and clamps around it. Then it becomes the
-first of these that is proved to give the same integers: four float instructions, the
+first of these that is proved to give the same integers: one fused multiply-add, the
 high half of a product, or its definition in 64 bits.
 """
 
@@ -17,10 +17,10 @@ from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, constant, pointwise
 from opsapi.compiler.simplify.ranges import Range, Ranges
 from opsapi.compiler.simplify.rewriting import Rule
-from opsapi.compiler.trace.array import Tracer
-from opsapi.compiler.trace.elementwise import cast, clip, where
+from opsapi.compiler.simplify.staircases import ORIGIN_BITS, Staircase, fitted
+from opsapi.compiler.trace.array import Tracer, bitcast
+from opsapi.compiler.trace.elementwise import apply, cast, clip, where
 
-_FINE_BITS = 9
 
 
 class Line(NamedTuple):
@@ -63,15 +63,14 @@ def absorbed(node: Node, ranges: Ranges) -> Node | None:
     return moved.applied(inner.args[0])
 
 
-def expanding(rounds_down: bool) -> Rule:
+def expanding(fuses: bool) -> Rule:
     def expand(node: Node, ranges: Ranges) -> Node | None:
         if node.op != "scale":
             return None
         line, (x, bias) = Line.of(node), _unbiased(node.args[0], ranges)
-        reach = ranges[x]
-        if reach.fits(INT32):
-            form = _Form(Tracer(x), reach, bias, line)
-            result = form.in_floats() if rounds_down else None
+        if ranges[x].fits(INT32):
+            form = _Form(Tracer(x), ranges.ends(x), bias, line)
+            result = form.in_floats() if fuses else None
             if result is not None or (result := form.in_high_half()) is not None:
                 return clip(result, *(end.astype(INT32) for end in line[-2:])).node
         wide = scaled.portable(Tracer(node.args[0]), by=Scaling(*line[:4]))
@@ -103,13 +102,13 @@ def _unbiased(x: Node, ranges: Ranges) -> tuple[Node, Any]:
 class _Form:
     """A line at ``x + bias``, reduced to what can matter within the reach of ``x``."""
 
-    def __init__(self, x: Tracer, reach: Range, bias: Any, line: Line) -> None:
+    def __init__(self, x: Tracer, reach: tuple[Any, Any], bias: Any, line: Line) -> None:
         self.x, self.reach = cast(x, INT32), reach
         # Negative sums that the lower bound hides anyway need no offset of their own.
         hidden = (line.factor > 0) & (line.below <= line.offset)
-        hidden = hidden & ((line.at(0) == line.low) | (reach.low + bias >= 0))
+        hidden = hidden & ((line.at(0) == line.low) | (reach[0] + bias >= 0))
         line = line._replace(below=np.where(hidden, line.offset, line.below))
-        first, last = (line.at(bias + end) for end in reach[:2])
+        first, last = (line.at(bias + end) for end in reach)
         ordered = (line.factor >= 0) == (line.below <= line.offset)
         self.flat = (first == last) & (ordered | (line.below == line.offset))
         # Every factor gets 31 bits, and a line that is flat is only its zero.
@@ -124,7 +123,7 @@ class _Form:
         self.minds_sign = bool(np.any(offset != below))
 
     def _largest(self, bias: Any) -> Any:
-        return np.maximum(-(self.reach.low + bias), self.reach.high + bias)
+        return np.maximum(-(self.reach[0] + bias), self.reach[1] + bias)
 
     def in_high_half(self) -> Tracer | None:
         """``(x * factor + offset) >> 32``, with ``x`` shifted up if need be."""
@@ -143,56 +142,29 @@ class _Form:
         return (high >> down.astype(INT32)) + (0 if inside else zero.astype(INT32))
 
     def in_floats(self) -> Tracer | None:
-        """``floor(y * coarse + (y * fine + rest))``, where every step rounds down.
-
-        ``y`` is ``x`` plus as much of the offset as is a multiple of the factor. The
-        inner sum then keeps its bits from those of ``y * coarse`` up, and the others
-        cannot change the floor. Only the rounding of ``rest`` needs checking.
-        """
+        """One fused multiply-add for each side of zero that has its own offset."""
         factor, bits, offset, below, zero, low, high = self.line
-        levels = int(np.max(np.maximum(-low, high))) + 1
-        usable = self.flat | (factor >= 2**30) & (bits > 31)
-        usable = usable & (abs(offset - below) <= 2**31)
-        if levels > 256 or not np.all(usable & ((abs(zero) + 1) * 2.0**bits < 2**62)):
+        rising = np.all(self.flat | (factor >= 2**30) & (bits > 31))
+        if not rising or np.max(high - low) > 255 or np.max(self._largest(self.bias)) >= 2**31:
             return None
-        step = np.where(self.flat, 2**62, factor)
-        moved, rest = np.divmod(offset + (zero << bits) + step // 2, step)
-        rest, slope = rest - step // 2, factor / 2.0**bits
-        bias = self.bias + moved
-        # Past 2**24 a float loses bits, which only a result out of bounds can afford.
-        size = self._largest(bias)
-        fits = (size <= 2**24) | (slope * 2**23 > levels) & (size < 2**31)
-        rests = [rest, rest + below - offset][: 1 + self.minds_sign]
-        rounded = [_rounded_down(r) for r in rests]
-        for exact, near in zip(rests, rounded, strict=True):
-            fits = fits & (_least_excess(exact, self.line, step) >= exact - near)
-        if not np.all(fits | self.flat):
-            return None
-        fine = (factor + 2**_FINE_BITS // 2) % 2**_FINE_BITS - 2**_FINE_BITS // 2
-        coarse, fine, *starts = (
-            (part / 2.0**bits).astype(FLOAT32)
-            for part in (factor - fine, fine, *rounded)
-        )
-        y, start = self.x + bias.astype(INT32), constant(starts[0])
+        first, last = (end + self.bias for end in self.reach)
+        sides = [(offset, first, last)]
         if self.minds_sign:
-            start = where(y < moved.astype(INT32), starts[1], starts[0]).node
-        parts = cast(y, FLOAT32).node, constant(coarse), constant(fine), start
-        return Tracer(pointwise("floor_muladd", *parts, dtype=INT32))
-
-
-def _rounded_down(n: Any) -> Any:
-    """Keep the 24 bits that a float32 has."""
-    lost = np.maximum(np.frexp(n)[1] - 24, 0)
-    return n >> lost << lost
-
-
-def _least_excess(rest: Any, line: Line, factor: Any) -> Any:
-    """Return by how little ``y * factor + rest`` ever passes a step of the result."""
-    unit, least = (1 << line.bits) % factor, factor
-    first, last = int(np.min(line.low)), int(np.max(line.high))
-    excess = (rest - first * unit) % factor
-    for _ in range(first, last):
-        excess = excess - unit
-        excess = excess + (excess >> 63 & factor)
-        least = np.minimum(least, excess)
-    return least
+            sides = [(offset, np.maximum(first, 0), last), (below, first, np.minimum(last, -1))]
+        shape = np.broadcast_shapes(*map(np.shape, (*self.line, first, last)))
+        results = []
+        for start, *ends in sides:
+            parts = factor, start, bits, *ends, low - zero, high - zero
+            found = fitted(Staircase(*(np.broadcast_to(p, shape).ravel() for p in parts)))
+            if found is None or np.max(self._largest(0)) >= 2**28:
+                return None
+            shift, slope, level = (part.reshape(shape) for part in found)
+            shift = np.where(slope == 0, ORIGIN_BITS, shift + self.bias)
+            y = bitcast(self.x + shift.astype(INT32), FLOAT32)
+            y = apply("fma", y, slope, (level + zero).astype(FLOAT32))
+            results.append(bitcast(y, INT32))
+            if len(results) == 1:
+                y = self.x + shift.astype(INT32)
+                negative = y < (shift - self.bias).clip(0, 2**31 - 1).astype(INT32)
+        chosen = where(negative, *results[::-1]) if self.minds_sign else results[0]
+        return chosen - ORIGIN_BITS

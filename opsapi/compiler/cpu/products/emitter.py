@@ -19,7 +19,7 @@ from opsapi.compiler.dag import postorder
 from opsapi.compiler.emit import arithmetic
 from opsapi.compiler.emit.arithmetic import stored_element
 from opsapi.compiler.emit.builder import Value
-from opsapi.compiler.index import Index, Var
+from opsapi.compiler.index import Index, Var, ceil_div
 from opsapi.compiler.schedule.ir import Access, Expr, Tile
 
 
@@ -40,6 +40,8 @@ class _Operand:
         self.inner = Index(own, access.offset.offset)
         self._outer = Index({a: n for a, n in terms if a not in own})
         self._base: Value | None = None
+        self.held = True
+        """Whether what it reads may stay in registers from one tile to the next."""
 
     def enter(self) -> None:
         self._base = self._emitter.address(self.buffer, self._outer)
@@ -50,13 +52,11 @@ class _Operand:
             self._base, stored_element(self.buffer.dtype), offset
         )
 
-    def read(self, offset: int, width: int) -> Value:
-        return self._emitter.read(self.buffer, self.address(offset), width)
-
-    def words(self, offset: int, count: int, element: str) -> Value:
-        """Read so many lanes of 32 bits."""
-        depth = self._emitter.unchanged_since(self.buffer)
-        return self._emitter.b.load(self.address(offset), element, count, 1, depth)
+    def read(self, offset: int, count: int, element: str = "") -> Value:
+        """Read so many elements: of the buffer's type, or of another."""
+        b, element = self._emitter.b, element or stored_element(self.buffer.dtype)
+        depth = self._emitter.unchanged_since(self.buffer) if self.held else b.depth
+        return b.load(self.address(offset), element, count, 1, depth)
 
     def vector(self, pattern: Any) -> Value:
         return self._emitter.patterned(pattern, self.read)
@@ -104,6 +104,15 @@ class _ProductEmitter:
         self._biased = (
             _biased(self._store.value, self._total) if tile.spread < 2 else None
         )
+        if tile.spread:
+            vectors = ceil_div(tile.column.extent * tile.spread, self._lanes)
+            rows = self._store.size // tile.column.extent
+            free = self._unit.registers - rows * vectors - 3
+            free -= min(rows, vectors) if self._loops else vectors * len(list(self._steps()))
+            self._right.held = free >= 0
+            for operand in reversed(self._operands.values()):
+                free -= vectors
+                operand.held = free >= 0
         self._built: dict[bytes, tuple[Value, Any]] = {}
 
     def emit(self) -> None:
@@ -174,12 +183,12 @@ class _ProductEmitter:
                 held = {}
                 for i, j in pairs:
                     if ("l", i) not in held:
-                        words = self._left.words(lefts[i], spread, self._element)
+                        words = self._left.read(lefts[i], spread, self._element)
                         held["l", i] = b.shuffle(
                             words, [k % spread for k in range(self._lanes)]
                         )
                     if ("r", j) not in held:
-                        held["r", j] = self._right.words(
+                        held["r", j] = self._right.read(
                             rights[j], self._lanes, self._element
                         )
                     k = i * len(rights) + j
@@ -206,7 +215,7 @@ class _ProductEmitter:
     def _by_lanes(self, together: int) -> Iterator[tuple[list[Lanes], list[Value]]]:
         """Go across the tile a few vectors at a time, so that few values are live."""
         group = self._tile.term.extent
-        registers = 1 if self._unit.permutes_bytes else group
+        registers = self._tile.registers
         width = self._lanes * registers
         lines = (
             self._axes[0].extent
@@ -261,7 +270,7 @@ class _ProductEmitter:
         group = self._tile.term.extent
         words = self._offsets(self._right, places, step | {self._tile.term: 0}) // group
         vector = self._e.patterned(
-            words, lambda k, n: self._right.words(k * group, n, self._element)
+            words, lambda k, n: self._right.read(k * group, n, self._element)
         )
         return self._b.splat(vector, self._lanes)
 

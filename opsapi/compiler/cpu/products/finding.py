@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opsapi.arrays import FLOAT32, INT32
+from opsapi.compiler.cpu.vectors import usual_operations
 from opsapi.compiler.index import Index, Var
 from opsapi.compiler.schedule.axes import by_stride
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage
@@ -42,6 +43,12 @@ class Product:
                 break
             count, length = count + 1, length * loop.extent
         return self.loops[len(self.loops) - count :]
+
+    @property
+    def epilogue(self) -> int:
+        """The operations that each result takes after its sum, and its store."""
+        whole, inside = (len(usual_operations(e)) for e in (self.stage.value, self.total))
+        return whole - inside + 2
 
     @property
     def constant(self) -> bool:

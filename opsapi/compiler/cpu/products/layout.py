@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import DType, limits
-from opsapi.compiler.cpu.products import shapes
+from opsapi.compiler.cpu.products import lanes, matrices
 from opsapi.compiler.cpu.products.finding import Product
 from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape
 from opsapi.compiler.cpu.vectors import VectorUnit
@@ -32,7 +32,7 @@ from opsapi.compiler.simplify.abilities import Multiplier
 
 _TASK_CYCLES = 1500
 _LEAST_TASKS = 8
-_MOST_UNROLLED = 128
+_MOST_UNROLLED = 64
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ProductTile(Tile):
     column: Var
     unrolled: tuple[Var, ...]
     term: Var
-    packed: bool
+    registers: int
 
 
 def kernel(
@@ -77,7 +77,7 @@ def kernel(
         left = left.substitute(within_run)
 
     loops = [*outer, step]
-    direct = bool(shape.spread) and shapes.is_direct(
+    direct = bool(shape.spread) and matrices.is_direct(
         product, shape.column, shape.spread, unit
     )
     if shape.spread == 1 and stage.size // shape.column.extent > 32:
@@ -93,9 +93,9 @@ def kernel(
         used = [axis for axis in stage.axes if axis in product.right.offset.variables]
         columns = [inside[axis] for axis in used if axis in inside]
         table = [*(steps[axis][0] for axis in used), *loops, *columns, term]
-        lanes = unit.bytes // 4 // shape.spread if shape.spread else 1
+        across = unit.lanes // shape.spread if shape.spread else 1
         copy = _packing(
-            right, table, columns, lanes, Guard(flat, length), product.multiplier.right
+            right, table, columns, across, Guard(flat, length), product.multiplier.right
         )
         if product.constant:
             right, part = _folded(copy, len(used))
@@ -131,7 +131,7 @@ def kernel(
         ):
             unrolled = unrolled[1:]
     else:
-        looped = set(product.loops) - set(shapes.taps(product))
+        looped = set(product.loops) - set(lanes.taps(product))
         unrolled = tuple(loop for loop in summed if loop not in looped)
     tile = ProductTile(
         (store,),
@@ -140,7 +140,7 @@ def kernel(
         inside.get(shape.column, NO_AXIS),
         unrolled,
         term,
-        not direct,
+        shape.registers,
     )
     return packing, _in_tasks(
         product, shape, {a: s for a, (s, _) in steps.items()}, tile, unit
@@ -212,23 +212,17 @@ def _in_tasks(
         tile.stores[0].value.parts("reduce")[0].args[0].args[1].detail.buffer.nbytes
     )
     weights //= math.prod(step.extent for step in stacked)
+    few = row_tiles < _LEAST_TASKS
     by_blocks = weights > unit.cache_bytes // 2 or (
-        row_tiles < _LEAST_TASKS and weights > 2 * product.left.buffer.nbytes
+        few and (weights > 2 * product.left.buffer.nbytes or row_tiles < 2 * rows[-1].extent if len(rows) > 1 else few)
     )
     if by_blocks:
-        shared, inner, points = (
-            [*stacked, *blocks, *rows],
-            [],
-            _TASK_CYCLES * tiles / shape.cycles,
-        )
+        shared, inner, points = [*stacked, *blocks, *rows], [], _TASK_CYCLES * tiles / shape.cycles
     else:
-        shared, inner, points = [*stacked, *rows], blocks, _TASK_CYCLES / per_row
+        shared, inner = [*stacked, *rows], blocks
+        points = min(_TASK_CYCLES / per_row, row_tiles // _LEAST_TASKS)
         if len(rows) > 1 and per_row * rows[-1].extent < 64 * _TASK_CYCLES:
             points = max(points, rows[-1].extent)  # Whole lines need no division.
-        points = min(
-            points,
-            max(row_tiles // _LEAST_TASKS, rows[-1].extent if len(rows) > 1 else 1),
-        )
     task, starts, box = boxes(shared, max(int(points), 1))
     values = {loop: starts[loop] + box[loop].index for loop in shared}
     (store,) = tile.stores

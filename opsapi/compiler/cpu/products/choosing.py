@@ -1,0 +1,37 @@
+"""Choosing the kind of a product's tile, and the shape that is estimated fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from opsapi.compiler.cpu.products import lanes, matrices
+from opsapi.compiler.cpu.products.finding import FLOATS, Product
+from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
+from opsapi.compiler.cpu.vectors import VectorUnit
+
+
+def chosen(product: Product, unit: VectorUnit) -> tuple[Product, Shape] | None:
+    """Return the product, perhaps with its operands swapped, and its best tile."""
+    axes = product.stage.axes
+    if axes and product.multiplier == FLOATS:
+        left, right = product.left.offset, product.right.offset
+        weights_in_rows = axes[-1] not in right.variables and right.variables & {*axes}
+        if weights_in_rows and left.stride(axes[-1]) == 1:
+            product = product.swapped()
+    best = min(candidates(product, unit), key=lambda shape: shape.cycles, default=None)
+    return best and (product, best)
+
+
+def candidates(product: Product, unit: VectorUnit) -> Iterable[Shape]:
+    last = (NO_AXIS, *product.stage.axes)[-1]
+    floats, run = product.multiplier == FLOATS, size(product.run)
+    if last not in product.right.offset.variables:
+        # One column: the lanes had better share a long run of terms.
+        long = run % 4 == 0 if floats else run > 16
+        if (long and product.left.offset.stride(last) != 1) or last == NO_AXIS:
+            return matrices.shapes(product, NO_AXIS, unit) if product.run or floats else ()
+    elif last not in product.left.offset.variables:
+        if (floats or run > 1) and (2 * last.extent >= unit.lanes or run >= 4):
+            return matrices.shapes(product, last, unit)
+    short = product.loops[-1].extent <= 2 * lanes.MOST_TAPS
+    return lanes.shapes(product, unit) if product.constant and short else ()

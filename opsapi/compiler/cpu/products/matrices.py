@@ -1,0 +1,98 @@
+"""Matrix tiles: values of the left operand are broadcast, and lanes are columns.
+
+Where columns are too few to fill a vector, ``spread`` neighbouring lanes share one, take
+different terms, and are added up at the end. The spread alone fixes the order of a float
+sum, so for floats it is chosen without looking at the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opsapi.compiler.cpu.products.finding import FLOATS, Product
+from opsapi.compiler.cpu.products.shapes import (
+    MOST_INSTRUCTIONS,
+    NO_AXIS,
+    Shape,
+    boxed,
+    even_lengths,
+    size,
+    tiles,
+)
+from opsapi.compiler.cpu.vectors import VectorUnit
+from opsapi.compiler.index import Var, ceil_div
+
+_LATENCY = 4
+_MOST_VECTORS = 12
+_LEAST_UNPACKED_RUN = 256
+
+
+def is_direct(product: Product, column: Var, spread: int, unit: VectorUnit) -> bool:
+    """Tell whether vectors of the right operand can be read where they lie."""
+    offset, run = product.right.offset, product.run
+    if product.constant:
+        return False
+    if spread == 1:
+        along = offset.stride(column) == 1 and column.extent >= unit.lanes
+        return along and product.multiplier == FLOATS
+    whole = size(run) % (unit.lanes * product.multiplier.group) == 0
+    along = [offset.stride(loop) for loop in run] == [1]
+    return spread == unit.lanes and whole and along
+
+
+def _spreads(product: Product, column: Var, unit: VectorUnit) -> list[int]:
+    lanes, run = unit.lanes, size(product.run)
+    if run >= _LEAST_UNPACKED_RUN and is_direct(product, column, lanes, unit):
+        return [lanes]
+    most = min(run, _MOST_VECTORS * lanes // column.extent, lanes)
+    spreads = [1 << k for k in range(max(most, 1).bit_length())]
+    if product.multiplier != FLOATS:
+        return spreads
+
+    def per_row(spread: int) -> float:
+        vectors, steps = ceil_div(column.extent * spread, lanes), product.depth // spread
+        return vectors * (steps * (0.6 if vectors < 2 else 0.5) + 1.5 + 0.5 / spread)
+
+    # A term past the end of a run would be zero times anything, which may be NaN.
+    return [min((spread for spread in spreads if run % spread == 0), key=per_row)]
+
+
+def _rows(outer: Var, inner: Var, most: int) -> Iterator[tuple[int, int]]:
+    """Yield boxes of rows. They span the outer axis only if the inner one is short."""
+    for wide in even_lengths(inner.extent, most):
+        lines = most // wide if wide == inner.extent else min(most // wide, 2)
+        for tall in even_lengths(outer.extent, lines if inner.extent <= 16 else 1):
+            yield tall, wide
+
+
+def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
+    axes, target = product.stage.axes, product.stage.target
+    free = [axis for axis in axes if axis not in product.right.offset.variables]
+    outer, inner = [NO_AXIS, NO_AXIS, *free][-2:]
+    fused, epilogue = unit.fuses(product.multiplier), product.epilogue
+    narrow = max(4 // target.buffer.dtype.itemsize, 1)
+    for spread in _spreads(product, column, unit):
+        terms, across = spread * product.multiplier.group, unit.lanes // spread
+        run = product.run if terms > 1 else ()
+        steps = product.depth // size(run) * ceil_div(size(run), terms)
+        for vectors in range(1, min(ceil_div(column.extent, across), _MOST_VECTORS) + 1):
+            columns = min(vectors * across, column.extent)
+            dense = target.offset.stride(inner) == columns
+            streamed = steps * vectors * unit.bytes > unit.near_bytes
+            for tall, wide in _rows(outer, inner, unit.registers // vectors):
+                rows = tall * wide
+                sums, results = rows * vectors, ceil_div(rows * vectors, spread)
+                busy = sums + min(rows, vectors) + 2 - fused
+                if busy > unit.registers or (results - 1) * epilogue > MOST_INSTRUCTIONS:
+                    continue
+                # Two multiplications and almost two loads fit in a cycle.
+                loads = rows + vectors
+                step = max(sums / 2, loads / 1.7, _LATENCY * fused, 2 * vectors * streamed)
+                # A small tile keeps its constants, and ends while the next begins.
+                crowded = busy + 2 * vectors + 2 > unit.registers or sums > 16
+                stored = min(narrow, ceil_div(vectors * (wide if dense else 1), spread))
+                ending = epilogue / 8 + 0.5 / stored + 0.4 * crowded + 0.05 * (tall > 1)
+                cycles = steps * (step + loads / 50) + 1.2 * (sums - results)
+                cycles += results * ending + 2
+                lengths = boxed((outer, tall), (inner, wide), (column, columns))
+                yield Shape(lengths, column, run, tiles(lengths, axes) * cycles, spread)
