@@ -27,7 +27,8 @@ lint: .venv/with-lint .venv/with-test
 	$(BIN)/lint-imports
 
 bench: .venv/with-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
+	MODELS="$(MODELS)" $(BIN)/python -m benchmarks $(ARGS)
 
 # Every one of ONNX's node cases, on numpy and on cpu.
 onnx-suite: .venv/with-test

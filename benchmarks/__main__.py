@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 
 SUITES = {
+    "models": "whole models, beside their own runtime and OpenVINO",
+    "loading": "loading a model, its memory, and batches",
     "founding": "8-bit workloads and jit chains, beside torch, LiteRT and ONNX Runtime",
     "operators": "every operator, beside the fastest peer that has it",
     "bandwidth": "float32 workloads, beside np.copyto",

@@ -47,7 +47,9 @@ class _Linker:
         self._inputs = len(graph.inputs)
         self._arguments = self._inputs + len(graph.outputs)
         self._numbers = {kernel: number for number, kernel in enumerate(kernels)}
-        self.operands = {k: [b for b in k.buffers() if b.space != "local"] for k in kernels}
+        self.operands = {
+            k: [b for b in k.buffers() if b.space != "local"] for k in kernels
+        }
         self._offsets, self.constants = arena.constants(chain(*self.operands.values()))
         self._runs = [list(run) for _, run in groupby(kernels, lambda k: k.step)]
         self._chains: dict[int, Chains] = {}
@@ -106,26 +108,39 @@ class _Linker:
         """Lay out the arena, in which each band's windows share a room.
 
         Writing where another core has just been is slow. So with several threads, each
-        keeps to one room, and the buffers between them share no memory unless they must.
+        keeps to one room, and the small buffers between them share no memory.
         """
         steps: list[list[Buffer]] = []
         rooms: dict[Buffer, tuple[int, dict[Buffer, int]]] = {}
         for run in runs:
-            steps.append([b for k in run if isinstance(k, Kernel) for b in self.operands[k]])
+            steps.append(
+                [b for k in run if isinstance(k, Kernel) for b in self.operands[k]]
+            )
             for seat, band in enumerate(() if isinstance(run[0], Kernel) else run[0]):
-                own = {w for i in band if isinstance(i, Part) for w, _ in i.windows.values()}
+                own = {
+                    w
+                    for i in band
+                    if isinstance(i, Part)
+                    for w, _ in i.windows.values()
+                }
                 used = [[buffer for buffer, _ in self._operands(item)] for item in band]
-                windows, size = arena.scratch([b for b in each if b in own] for each in used)
+                windows, size = arena.scratch(
+                    [b for b in each if b in own] for each in used
+                )
                 rooms[room := raw_bytes(size)] = seat, windows
                 steps[-1] += [room, *(b for b in chain(*used) if b not in own)]
         if machine is None or machine.threads == 1:
             offsets, size = arena.scratch(steps)
         else:
-            seats = [[r for r in rooms if rooms[r][0] == k] for k in range(machine.threads)]
+            seats = [
+                [r for r in rooms if rooms[r][0] == k] for k in range(machine.threads)
+            ]
             homes = {raw_bytes(max(r.nbytes for r in own)): own for own in seats if own}
             shared = [[*homes, *(b for b in step if b not in rooms)] for step in steps]
             offsets, size = arena.scratch(shared, spare=machine.cache_bytes // 8)
-            offsets |= {room: offsets[home] for home, own in homes.items() for room in own}
+            offsets |= {
+                room: offsets[home] for home, own in homes.items() for room in own
+            }
         for room, (_, windows) in rooms.items():
             offsets |= {window: offsets[room] + at for window, at in windows.items()}
         return {buffer: (self._arguments, at) for buffer, at in offsets.items()}, size

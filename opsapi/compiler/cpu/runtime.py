@@ -75,8 +75,13 @@ class _Native(NamedTuple):
 def _native() -> _Native:
     """Load runtime.ll, for good."""
     files = (Path(__file__).with_name(name) for name in ("runtime.ll", "pool.ll"))
-    ir = Template("".join(file.read_text(encoding="utf-8") for file in files)).substitute(
-        OBJECT_BYTES=object.__basicsize__, MOST_THREADS=MOST_THREADS, SPINS=8000, POLLS=100
+    ir = Template(
+        "".join(file.read_text(encoding="utf-8") for file in files)
+    ).substitute(
+        OBJECT_BYTES=object.__basicsize__,
+        MOST_THREADS=MOST_THREADS,
+        SPINS=8000,
+        POLLS=100,
     )
     triple = llvm.host()[0]
     name = disk.name_for(ir, triple, llvm.VERSION)
@@ -289,6 +294,7 @@ class LoadedProgram:
     ) -> list[tuple[str, float]]:
         """Return each kernel's best time in seconds, within a run on one thread."""
         program, tables = self.program, _Tables()
+        self.run(inputs, None, None)  # This checks them.
         arrays = [
             *map(np.ascontiguousarray, inputs),
             *(np.empty(*s) for s in program.outputs),

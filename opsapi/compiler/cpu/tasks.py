@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 
 from opsapi.compiler.cpu.packing import packed
-from opsapi.compiler.cpu.products import choosing, finding, layout
+from opsapi.compiler.cpu.products import choosing, layout
 from opsapi.compiler.cpu.tiling import tiled
-from opsapi.compiler.cpu.vectors import VectorUnit, usual_operations
+from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.index import Var
-from opsapi.compiler.schedule import reductions, scatters
+from opsapi.compiler.schedule import products, reductions, scatters
 from opsapi.compiler.schedule.axes import (
     boxes,
     normalized,
 )
 from opsapi.compiler.schedule.fusion import Group
-from opsapi.compiler.schedule.ir import Kernel, Stage, Tile, nested
+from opsapi.compiler.schedule.ir import Kernel, Stage, Tile, nested, usual_operations
 
 _TASK_WORK = 8192
 _MOST_LOCAL_BYTES = 256 << 10
@@ -35,7 +35,7 @@ def fuses(group: Group, unit: VectorUnit) -> bool:
 
 
 def _is_product(stage: Stage, unit: VectorUnit) -> bool:
-    return stage.depth > 1 and bool(finding.found(normalized(stage), unit.multipliers))
+    return stage.depth > 1 and bool(products.found(normalized(stage), unit.multipliers))
 
 
 def _least_points(group: Group) -> int:
@@ -64,9 +64,9 @@ def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
 
 def _on_its_own(stage: Stage, unit: VectorUnit) -> list[Kernel]:
     stage = normalized(stage)
-    product = finding.found(stage, unit.multipliers)
+    product = products.found(stage, unit.multipliers)
     if product:
-        before, product = finding.outlined(product)
+        before, product = products.outlined(product)
         if choice := choosing.chosen(product, unit):
             packing, kernel = layout.kernel(*choice, unit)
             return [

@@ -18,7 +18,7 @@ import numpy as np
 
 from opsapi.arrays import BOOL
 from opsapi.compiler.cpu.transposing import BLOCK_BYTES
-from opsapi.compiler.cpu.vectors import VectorUnit, usual_operations, windows
+from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.emitter import is_contiguous
 from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
 from opsapi.compiler.schedule import reductions
@@ -28,7 +28,14 @@ from opsapi.compiler.schedule.axes import (
     main_load,
     steps_along,
 )
-from opsapi.compiler.schedule.ir import Expr, Lane, Stage, Tile, lane_of
+from opsapi.compiler.schedule.ir import (
+    Expr,
+    Lane,
+    Stage,
+    Tile,
+    lane_of,
+    usual_operations,
+)
 
 _MOST_TILE_INSTRUCTIONS = 192
 _MOST_UNROLLED = 8

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import INT16
-from opsapi.compiler.dag import postorder
 from opsapi.compiler.index import power_of_two_up_to
-from opsapi.compiler.schedule.ir import Expr
 from opsapi.compiler.simplify.abilities import Multiplier
 
 PAIRS = Multiplier(INT16, INT16)
@@ -60,9 +58,3 @@ def windows(pattern: Any) -> tuple[int, list[int]] | None:
         if not starts or offset >= starts[-1] + width:
             starts.append(min(offset, wanted[-1] + 1 - width))
     return (width, starts) if len(starts) <= max(len(pattern) // 2, 1) else None
-
-
-def usual_operations(value: Expr) -> list[Expr]:
-    """List the operations that run every time."""
-    usual = postorder([value], lambda e: e.args[:2] if e.op == "usually" else e.args)
-    return [e for e in usual if e.op not in ("literal", "bitcast")]

@@ -165,6 +165,12 @@ class Expr:
         return self.rewritten(visit)
 
 
+def usual_operations(value: Expr) -> list[Expr]:
+    """List the operations that run every time."""
+    usual = postorder([value], lambda e: e.args[:2] if e.op == "usually" else e.args)
+    return [e for e in usual if e.op not in ("literal", "bitcast")]
+
+
 def _substituting(values: Substitution) -> Callable[[Index], Index]:
     return lambda index: index.substitute(values).recombined()
 

@@ -91,11 +91,13 @@ class Chains:
         return steps[::-1]
 
     def _alone(self, footprint: Footprint, machine: Machine) -> float:
-        """Estimate the cycles of a kernel whose tasks the threads share as they come."""
+        """Estimate the cycles of a kernel whose tasks the threads just share."""
         cost, tasks = footprint.kernel.cost, footprint.kernel.task.extent
         threads = max(min(machine.threads, tasks, cost // CYCLES_PER_THREAD), 1)
         share = Span(0, ceil_div(tasks, threads))
-        written = (trail.bytes_of(Span(0, tasks)) for trail in footprint.writes.values())
+        written = (
+            trail.bytes_of(Span(0, tasks)) for trail in footprint.writes.values()
+        )
         cycles = cost * share.size / tasks + _CALL_CYCLES
         cycles += sum(_traffic(span.size, threads, machine) for span in written)
         cycles += sum(_foreign(footprint, share, threads).values())

@@ -61,7 +61,10 @@ class Ranges(dict[Node, Range]):
             return None
         low, high, _ = self[node.args[0]]
         sizes = max(-low, high), max(-self[weights].low, self[weights].high)
-        if math.prod(sizes) * weights.size >= 2**62 or not -self[weights].low <= limits(weights.dtype)[1]:
+        if (
+            math.prod(sizes) * weights.size >= 2**62
+            or not -self[weights].low <= limits(weights.dtype)[1]
+        ):
             return None
         if (key := (weights, node.detail)) not in self._weights:
             total, size = (

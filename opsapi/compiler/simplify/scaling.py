@@ -17,10 +17,9 @@ from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, constant, pointwise
 from opsapi.compiler.simplify.ranges import Range, Ranges
 from opsapi.compiler.simplify.rewriting import Rule
-from opsapi.compiler.simplify.staircases import ORIGIN_BITS, Staircase, fitted
+from opsapi.compiler.simplify.staircases import ORIGIN_BITS, Fit, Staircase, fitted
 from opsapi.compiler.trace.array import Tracer, bitcast
 from opsapi.compiler.trace.elementwise import apply, cast, clip, where
-
 
 
 class Line(NamedTuple):
@@ -102,7 +101,9 @@ def _unbiased(x: Node, ranges: Ranges) -> tuple[Node, Any]:
 class _Form:
     """A line at ``x + bias``, reduced to what can matter within the reach of ``x``."""
 
-    def __init__(self, x: Tracer, reach: tuple[Any, Any], bias: Any, line: Line) -> None:
+    def __init__(
+        self, x: Tracer, reach: tuple[Any, Any], bias: Any, line: Line
+    ) -> None:
         self.x, self.reach = cast(x, INT32), reach
         # Negative sums that the lower bound hides anyway need no offset of their own.
         hidden = (line.factor > 0) & (line.below <= line.offset)
@@ -142,29 +143,53 @@ class _Form:
         return (high >> down.astype(INT32)) + (0 if inside else zero.astype(INT32))
 
     def in_floats(self) -> Tracer | None:
-        """One fused multiply-add for each side of zero that has its own offset."""
+        """One fused multiply-add, whose constants may depend on the sign."""
+        if not (fits := self._fits()):
+            return None
+        x, zero = self.x, self.line.zero
+        shifts = [np.where(f.slope, f.shift + self.bias, ORIGIN_BITS) for f in fits]
+        y = x + shifts[0].astype(INT32)
+        slope, start = (
+            fits[0].slope.astype(FLOAT32),
+            (fits[0].start + zero).astype(FLOAT32),
+        )
+        if self.minds_sign:
+            negative = y < (shifts[0] - self.bias).clip(0, 2**31 - 1).astype(INT32)
+            y = y + where(negative, (shifts[1] - shifts[0]).astype(INT32), 0)
+            start = where(negative, (fits[1].start + zero).astype(FLOAT32), start)
+            if np.any(fits[1].slope != slope):
+                slope = where(negative, fits[1].slope.astype(FLOAT32), slope)
+        return (
+            bitcast(apply("fma", bitcast(y, FLOAT32), slope, start), INT32)
+            - ORIGIN_BITS
+        )
+
+    def _fits(self) -> list[Fit] | None:
         factor, bits, offset, below, zero, low, high = self.line
         rising = np.all(self.flat | (factor >= 2**30) & (bits > 31))
-        if not rising or np.max(high - low) > 255 or np.max(self._largest(self.bias)) >= 2**31:
+        # Bits that stray far from the origin would no longer be a finite float.
+        near = (
+            np.max(self._largest(0)) < 2**27
+            and np.max(self._largest(self.bias)) < 2**31
+        )
+        narrow = max(np.max(high - low), np.max(abs(low - zero)), np.max(abs(low))) < 256
+        if not (rising and near and narrow):
             return None
         first, last = (end + self.bias for end in self.reach)
         sides = [(offset, first, last)]
         if self.minds_sign:
-            sides = [(offset, np.maximum(first, 0), last), (below, first, np.minimum(last, -1))]
+            sides = [
+                (offset, np.maximum(first, 0), last),
+                (below, first, np.minimum(last, -1)),
+            ]
         shape = np.broadcast_shapes(*map(np.shape, (*self.line, first, last)))
-        results = []
-        for start, *ends in sides:
-            parts = factor, start, bits, *ends, low - zero, high - zero
-            found = fitted(Staircase(*(np.broadcast_to(p, shape).ravel() for p in parts)))
-            if found is None or np.max(self._largest(0)) >= 2**28:
-                return None
-            shift, slope, level = (part.reshape(shape) for part in found)
-            shift = np.where(slope == 0, ORIGIN_BITS, shift + self.bias)
-            y = bitcast(self.x + shift.astype(INT32), FLOAT32)
-            y = apply("fma", y, slope, (level + zero).astype(FLOAT32))
-            results.append(bitcast(y, INT32))
-            if len(results) == 1:
-                y = self.x + shift.astype(INT32)
-                negative = y < (shift - self.bias).clip(0, 2**31 - 1).astype(INT32)
-        chosen = where(negative, *results[::-1]) if self.minds_sign else results[0]
-        return chosen - ORIGIN_BITS
+        lines = (
+            (factor, at, bits, a, b, low - zero, high - zero) for at, a, b in sides
+        )
+        fits = fitted(
+            [
+                Staircase(*(np.broadcast_to(p, shape).ravel() for p in line))
+                for line in lines
+            ]
+        )
+        return fits and [Fit(*(part.reshape(shape) for part in fit)) for fit in fits]

@@ -1,14 +1,18 @@
 """Finding the one fused multiply-add that takes integers up the same steps as a line.
 
 From 2**23 to 2**24 the floats are the integers, and their bits count up with them. So
-adding a constant to an integer's bits converts it, and subtracting one converts back. In
-between, ``x * slope + start`` is rounded once, to an integer. The slope has only 24
-bits, and the start no fraction; but a byte has just 255 steps, each of which may move a
-little, and the first constant can supply any fraction.
+adding a constant to an integer's bits converts it, and subtracting one converts back.
+In between, ``x * slope + start`` is rounded once, to an integer. The slope has only 24
+bits, and the start no fraction; but a byte has just 255 steps, each of which may move
+a little, and the first constant can supply any fraction.
+
+Every step that ``x`` can reach is checked, in exact integers. Beyond the first and the
+last, both functions only go on rising, so they are clamped alike.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +20,19 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT32
 
 ORIGIN = 3 << 22
-"""The float that stands for a result of zero."""
+"""The float that stands for zero."""
 ORIGIN_BITS = np.float32(ORIGIN).view(INT32)
 
-_FAR = 2**62
-_MOST_STEP = 2**21
+_FAR = 2**61
+_CUT = 7
+"""The bits of a factor that a float's slope lacks."""
 
 
 class Staircase(NamedTuple):
     """``floor((x * factor + offset) / 2**bits)`` for each channel, as int64 vectors.
 
-    The factor has 31 bits, or is 0. It matters from ``first`` to ``last``, and only
-    how it compares with the integers from ``low`` to ``high``.
+    The factor has 31 bits, or is 0. It is wanted for ``x`` from ``first`` to ``last``,
+    and will be clamped from ``low`` to ``high``.
     """
 
     factor: Any
@@ -38,47 +43,86 @@ class Staircase(NamedTuple):
     low: Any
     high: Any
 
+    def at(self, x: Any) -> Any:
+        return np.clip(
+            (x * self.factor + self.offset) >> self.bits, self.low, self.high
+        )
 
-def fitted(stairs: Staircase) -> tuple[Any, Any, Any] | None:
-    """Return what to add to the bits of ``x``, the slope and the start, if all fit."""
-    factor, offset, bits, first, last, low, high = stairs
-    ends = [np.clip((x * factor + offset) >> bits, low, high) for x in (first, last)]
-    live = (ends[0] < ends[1]) & (first <= last)
-    shift, slope, start = np.zeros_like(factor), np.zeros(len(factor)), ends[0]
-    if np.any(live):
-        if np.any(bits[live] > 53) or not (found := _fitted(Staircase(*(v[live] for v in stairs)))):
+
+class Fit(NamedTuple):
+    """The result is ``float(bits of x + shift) * slope + start``, less the origin."""
+
+    shift: Any
+    slope: Any
+    start: Any
+
+
+def fitted(sides: Sequence[Staircase]) -> list[Fit] | None:
+    """Fit staircases with equal factors, with equal slopes too where that can be."""
+    lives = [(s.at(s.first) < s.at(s.last)) & (s.first < s.last) for s in sides]
+    if any(np.any(s.bits[live] > 53) for s, live in zip(sides, lives, strict=True)):
+        return None
+    steps = [
+        _Steps(Staircase(*(v[k] for v in s))) for s, k in zip(sides, lives, strict=True)
+    ]
+    rooms = np.full((len(sides), 2, len(sides[0].factor)), _FAR)
+    for room, each, live in zip(rooms, steps, lives, strict=True):
+        room[:, live] = each.rooms
+    fits, shared = [], rooms.min(axis=0)
+    for side, each, live, room in zip(sides, steps, lives, rooms, strict=True):
+        choice = np.where(
+            shared.max(axis=0) > 0, shared.argmax(axis=0), room.argmax(axis=0)
+        )
+        if (found := each.fit(choice[live])) is None:
             return None
-        shift[live], slope[live], start[live] = found
-    return shift - ORIGIN + ORIGIN_BITS, slope.astype(FLOAT32), (start + ORIGIN).astype(FLOAT32)
+        fit = Fit(np.zeros_like(choice), np.zeros(len(choice)), side.at(side.first))
+        fit.shift[live], fit.slope[live], fit.start[live] = found
+        fits.append(
+            Fit(fit.shift - ORIGIN + ORIGIN_BITS, fit.slope, fit.start + ORIGIN)
+        )
+    return fits
 
 
-def _fitted(stairs: Staircase) -> tuple[Any, Any, Any] | None:
-    factor, offset, bits, first, last, low, high = stairs
-    levels = np.minimum(low + 1 + np.arange(np.max(high - low))[:, None], high)
-    steps = -((offset - (levels << bits)) // factor)
-    # Each level must be reached at one x, and not yet at another.
-    reached, missed = np.maximum(steps, first), np.minimum(steps - 1, last)
-    least, most = np.maximum(missed[0], first), np.minimum(reached[-1], last)
-    unit = 1 << (bits - 7)
-    marks = levels * unit - unit // 2
-    floors, ceilings = np.where(steps <= last, marks, -_FAR), np.where(steps > first, marks, _FAR)
-    if np.any(most - least > 2 * _MOST_STEP):
-        return None
-    reached, missed = np.minimum(reached, most) - least, np.maximum(missed, least) - least
-    slopes = (factor >> 7) + np.array([[0], [1]])
-    above = np.array([np.max(floors - reached * slope, axis=0) for slope in slopes])
-    under = np.array([np.min(ceilings - missed * slope, axis=0) for slope in slopes])
-    best = np.argmax(under - above, axis=0), np.arange(len(factor))
-    slope, above, room = slopes[best], above[best] + 1, (under - above)[best] - 2
-    if np.any(room < 0):
-        return None
-    # The least x becomes 2**23 + n, where n puts its product at the right fraction.
-    wanted = (above - (slope << 23)) % unit
-    n = np.where(wanted + room >= unit, 0, _first_hit(slope, unit, wanted, wanted + room))
-    start = -(((2**23 + n) * slope - above) // unit)
-    lands = (2**23 + n) * slope + start * unit - above
-    good = (n >= 0) & (n + most - least < 2**23) & (lands <= room) & (start > -(2**22))
-    return (2**23 + n - least, slope / unit, start) if np.all(good) else None
+class _Steps:
+    """What a line must pass above and under, with each of the two nearest slopes."""
+
+    def __init__(self, stairs: Staircase) -> None:
+        factor, offset, bits, first, last, low, high = stairs
+        rises = np.arange(1, np.max(high - low, initial=1) + 1)[:, None]
+        levels = np.minimum(low + rises, high)
+        steps = -((offset - (levels << bits)) // factor)
+        # Each level must be reached at one x, and not yet at the one before.
+        self._least, most = (np.clip(x, first, last) for x in (steps[0] - 1, steps[-1]))
+        reached, missed = (
+            np.clip(x, first, last) - self._least for x in (steps, steps - 1)
+        )
+        self._span, self._unit = most - self._least, 1 << (bits - _CUT)
+        ties = levels * self._unit - self._unit // 2
+        floors = np.where(steps <= last, ties, -_FAR)
+        ceilings = np.where(steps > first, ties, _FAR)
+        self._slopes = [(factor >> _CUT) + k for k in (0, 1)]
+        self._above = np.array([np.max(floors - reached * a, 0) for a in self._slopes])
+        under = np.array([np.min(ceilings - missed * a, 0) for a in self._slopes])
+        self.rooms = under - self._above - 1
+
+    def fit(self, choice: Any) -> Fit | None:
+        """The least x becomes 2**23 + n, which gives its product the right fraction."""
+        slope, room, least = (
+            np.choose(choice, pair)
+            for pair in (self._slopes, self.rooms, self._above + 1)
+        )
+        unit = self._unit
+        if np.any(room < 1):
+            return None
+        wanted = (least - (slope << 23)) % unit
+        n = _first_hit(slope, unit, wanted, np.minimum(wanted + room, unit) - 1)
+        n = np.where(wanted + room > unit, 0, n)
+        if np.any(n < 0) or np.any(n + self._span >= 2**23):
+            return None
+        start, excess = np.divmod((2**23 + n) * slope - least, unit)
+        if np.any(excess >= room) or np.any(start >= 2**23):
+            return None
+        return Fit(2**23 + n - self._least, (slope / unit).astype(FLOAT32), -start)
 
 
 def _first_hit(step: Any, modulus: Any, low: Any, high: Any) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from opsapi.compiler.cpu.products import lanes, matrices
-from opsapi.compiler.cpu.products.finding import FLOATS, Product
 from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
 from opsapi.compiler.cpu.vectors import VectorUnit
+from opsapi.compiler.schedule.products import FLOATS, Product
 
 
 def chosen(product: Product, unit: VectorUnit) -> tuple[Product, Shape] | None:
@@ -29,9 +29,12 @@ def candidates(product: Product, unit: VectorUnit) -> Iterable[Shape]:
         # One column: the lanes had better share a long run of terms.
         long = run % 4 == 0 if floats else run > 16
         if (long and product.left.offset.stride(last) != 1) or last == NO_AXIS:
-            return matrices.shapes(product, NO_AXIS, unit) if product.run or floats else ()
+            return (
+                matrices.shapes(product, NO_AXIS, unit) if product.run or floats else ()
+            )
     elif last not in product.left.offset.variables:
-        if (floats or run > 1) and (2 * last.extent >= unit.lanes or run >= 4):
+        fills = 2 * last.extent >= unit.lanes or run >= 4 or not product.constant
+        if fills and (floats or run > 1):
             return matrices.shapes(product, last, unit)
     short = product.loops[-1].extent <= 2 * lanes.MOST_TAPS
     return lanes.shapes(product, unit) if product.constant and short else ()

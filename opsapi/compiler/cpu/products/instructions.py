@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.compiler.cpu.products.finding import FLOATS
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.emit.builder import Builder, Value
 from opsapi.compiler.index import power_of_two_up_to
+from opsapi.compiler.schedule.products import FLOATS
 from opsapi.compiler.simplify.abilities import Multiplier
 
 _PAIRS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
@@ -52,87 +52,66 @@ def interleaved_order(lanes: int, count: int) -> Any:
 
 
 def interleaved(b: Builder, rows: Sequence[Value]) -> list[Value]:
-    """Interleave 1, 2 or 4 registers, within each 16 bytes, as all processors can."""
+    """Interleave 1, 2 or 4 registers within each 16 bytes, as all processors can."""
     if len(rows) == 1:
         return list(rows)
-    half = len(rows) // 2
-    size = rows[0].lanes
-    lanes = np.arange(size).reshape(-1, 2, 4 * len(rows) // 2 // half, half)
-    picks = [
-        np.stack([part, part + size], -2).ravel().tolist()
-        for part in lanes.swapaxes(0, 1)
-    ]
-    if half == 1:
-        return [b.shuffle(rows[0], each, rows[1]) for each in picks]
-    bytewise = np.arange(size).reshape(-1, 2, 8).swapaxes(0, 1)
-    pairs = [
-        [
-            b.shuffle(x, np.stack([part, part + size], -1).ravel().tolist(), y)
-            for x, y in (rows[:2], rows[2:])
-        ]
-        for part in bytewise
-    ]
+    half, count = len(rows) // 2, rows[0].lanes
+    block = 16 * 8 // int(rows[0].element[1:])
+    sides = np.arange(count).reshape(-1, 2, block // 2 // half, half).swapaxes(0, 1)
+    picks = [np.stack([side, side + count], -2).ravel().tolist() for side in sides]
+    pairs = zip(interleaved(b, rows[:half]), interleaved(b, rows[half:]), strict=True)
     return [b.shuffle(x, each, y) for x, y in pairs for each in picks]
 
 
-def assembled(
-    b: Builder,
-    wanted: Any,
-    read: Callable[[int, int], Value],
-    built: dict[bytes, tuple[Value, Any]],
-    itemsize: int,
-) -> Value:
-    """Put the elements at ``wanted[lane, term]`` in one register, by whole permutes.
+class Windows:
+    """Puts any elements in a register, by permutes of two whole registers each.
 
-    A window that slides finds most of them in a register that was ``built`` before.
+    A window that slides finds most of its elements in a register made before.
     """
-    flat, key = wanted.ravel(), wanted[:, 0].tobytes()
-    # Padding repeats the last term. Any value will do there.
-    needed = np.diff(wanted, axis=1, prepend=-1 << 40).ravel() != 0
-    if (whole := built.get(wanted.tobytes())) is not None:
-        return whole[0]
 
-    def windows(missing: Any) -> list[tuple[Value | tuple[int, int], Any]]:
-        found: list[Any] = []
-        left = np.unique(flat[missing])
-        while left.size:
-            start, inside = int(left[0]), left < left[0] + flat.size
-            width = power_of_two_up_to(
-                2 * max(int(left[inside][-1]) - start + 1, 16 // itemsize) - 1
-            )
-            near = missing & (flat >= start) & (flat < start + width)
-            found.append(((start, width), np.where(near, flat - start, -1)))
-            left = left[~inside]
-        return found
+    def __init__(self, b: Builder, read: Callable[[int, int], Value]) -> None:
+        self._b, self._read = b, read
+        self._made: dict[bytes, Value] = {}
+        self._holding: dict[bytes, tuple[Value, dict[int, int]]] = {}
 
-    sources = windows(needed)
-    if len(sources) > 2 and key in built:
-        earlier, holds = built[key]
-        places = {offset: k for k, offset in enumerate(holds.tolist())}
-        picks = np.array([places.get(offset, -1) for offset in flat.tolist()])
-        sources = min(
-            sources, [(earlier, picks), *windows(needed & (picks < 0))], key=len
-        )
-    result, picks = None, np.full(flat.size, -1)
-    for source, places_in in sources:
-        if not isinstance(source, Value):
-            part = read(*source)
-            source = b.shuffle(
-                part, [k if k < part.lanes else -1 for k in range(flat.size)]
-            )
-        if result is None and len(sources) > 1:
-            result, picks = source, places_in
-            continue
-        picks = np.where(
-            places_in < 0, picks, places_in + flat.size * (result is not None)
-        )
-        defined = np.where(picks < 0, picks.max(), picks).tolist()
-        result = (
-            b.shuffle(result, defined, source) if result else b.shuffle(source, defined)
-        )
-        picks = np.where(picks < 0, -1, np.arange(flat.size))
-    assert result is not None
-    holds = np.where(needed, flat, -1 << 40)
-    for terms in (wanted, *wanted.T[1:]):
-        built[terms.tobytes()] = result, holds
-    return result
+    def assembled(self, wanted: Any) -> Value:
+        """Return the elements at ``wanted[lane, term]``. A repeated term is padding."""
+        if (key := wanted.tobytes()) in self._made:
+            return self._made[key]
+        flat = wanted.ravel()
+        needed = np.diff(wanted, prepend=wanted[:, :1] - 1).ravel() != 0
+        earlier, windows = [], _covering(flat, needed)
+        if len(windows) > 2 and (found := self._holding.get(wanted[:, 0].tobytes())):
+            picks = np.array([found[1].get(offset, -1) for offset in flat.tolist()])
+            if len(rest := _covering(flat, needed & (picks < 0))) + 1 < len(windows):
+                earlier, windows = [(found[0], picks)], rest
+        read = [(self._window(start, picks), picks) for start, picks in windows]
+        self._made[key] = result = self._merged([*earlier, *read])
+        places = {int(flat[k]): int(k) for k in np.flatnonzero(needed)}
+        self._holding |= {term.tobytes(): (result, places) for term in wanted.T[1:]}
+        return result
+
+    def _window(self, start: int, picks: Any) -> Value:
+        width = max(power_of_two_up_to(2 * int(picks.max()) + 1), len(picks) // 4)
+        lanes = [k if k < width else -1 for k in range(len(picks))]
+        return self._b.shuffle(self._read(start, width), lanes)
+
+    def _merged(self, sources: Sequence[tuple[Value, Any]]) -> Value:
+        (result, picks), *others = sources
+        for source, its in others or [(result, -np.ones_like(picks))]:
+            picks = np.where(its < 0, picks, its + len(its))
+            defined = np.where(picks < 0, picks.max(), picks)
+            result = self._b.shuffle(result, defined.tolist(), source)
+            picks = np.where(picks < 0, -1, np.arange(len(picks)))
+        return result
+
+
+def _covering(offsets: Any, needed: Any) -> list[tuple[int, Any]]:
+    """Return the start of each register's worth to read, and what to pick from it."""
+    windows = []
+    while needed.any():
+        start = int(offsets[needed].min())
+        near = needed & (offsets < start + len(offsets))
+        windows.append((start, np.where(near, offsets - start, -1)))
+        needed = needed & ~near
+    return windows

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import product as combinations
+from typing import NamedTuple
 
-from opsapi.compiler.cpu.products.finding import Product
 from opsapi.compiler.cpu.products.shapes import (
     MOST_INSTRUCTIONS,
     NO_AXIS,
@@ -21,6 +21,7 @@ from opsapi.compiler.cpu.products.shapes import (
 )
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.index import Var, ceil_div
+from opsapi.compiler.schedule.products import Product
 
 MOST_TAPS = 27
 """The terms that a tile takes without a loop, unless one loop alone has more."""
@@ -47,56 +48,92 @@ def _roles(product: Product, unit: VectorUnit) -> tuple[Var, Var, Var, Sequence[
     return outer, inner, column, whole
 
 
-def _fresh(product: Product, axis: Var, length: int) -> float:
-    """Return the share of reads along an axis that no neighbouring window has made."""
-    stride = product.left.offset.stride
-    for tap in taps(product):
-        step, gap = stride(axis) or 0, stride(tap) or 0
-        if step and gap and (step % gap == 0 or gap % step == 0):
-            reads = {i * step + k * gap for i in range(length) for k in range(tap.extent)}
-            if len(reads) < length * tap.extent:
-                return len(reads) / (length * tap.extent)
-    return 1
+class _Box(NamedTuple):
+    """``tall`` lines, each of ``wide`` rows of ``row`` elements, in so many chunks."""
+
+    tall: int
+    wide: int
+    row: int
+    chunks: int
+    registers: int
 
 
 def shapes(product: Product, unit: VectorUnit) -> Iterator[Shape]:
-    group, unrolled = product.multiplier.group, taps(product)
-    by_lines = group == 4 and unrolled[-1].extent > 2
-    run = () if group == 1 else unrolled[-1:] if by_lines else unrolled
-    steps = size(unrolled) // size(run) * ceil_div(size(run), group)
+    estimate, group = _Estimate(product, unit), product.multiplier.group
     outer, inner, column, whole = _roles(product, unit)
-    most = min(MOST_INSTRUCTIONS // (2 * steps + product.epilogue), _MOST_VECTORS)
-    if len(unrolled) < len(product.loops):
-        most = min(most, unit.registers // 2)
+    most = MOST_INSTRUCTIONS // (2 * estimate.steps + product.epilogue)
+    looped = product.depth // size(taps(product))
+    most = min(most, unit.registers // 2 if looped > 1 else _MOST_VECTORS)
     for registers in {group, 1 if unit.permutes_bytes else group}:
-        chunk, chunks = registers * unit.lanes, max(most // registers, 1)
+        chunk, room = registers * unit.lanes, max(most // registers, 1)
         widths = {max(n * chunk // size(whole), 1) for n in (1, 2, 4)} | {column.extent}
-        for columns, count in combinations(widths, range(1, chunks + 1)):
+        for columns, chunks in combinations(widths, range(1, room + 1)):
             row = columns * size(whole)
-            wide = min(count * chunk // row, inner.extent)
-            if columns > column.extent or not wide or ceil_div(wide * row, chunk) < count:
+            wide = min(chunks * chunk // row, inner.extent)
+            if columns > column.extent or ceil_div(wide * row, chunk) < chunks:
                 continue
-            across = _fresh(product, inner, wide) if row % chunk == 0 else 1
-            for tall in even_lengths(outer.extent, min(chunks // count, _MOST_LINES)):
-                down = _fresh(product, outer, tall)
-                loads = size(unrolled) * down * across / registers
-                if registers < group:
-                    near = row == column.extent and row <= 2 * chunk
-                    moves = steps * down if near else loads * (1 if across < 1 else 0.7)
-                    moves *= 1.5 if row > chunk and row % chunk else 1
-                else:
-                    moves = steps * group // 2 * (down if by_lines else 1) * 0.4 * (group > 1)
-                    moves += loads * registers * (row % chunk > 0 and product.left.offset.stride(inner) != row)
-                held = ceil_div(row, unit.lanes) * (steps + 3 + (tall + 2) * (wide > 1 and across < 1))
-                spilled = max(held / unit.registers - 0.9, 0)
-                partial = row * product.stage.target.buffer.dtype.itemsize < 64 and columns < column.extent
-                each = steps / 2 + 0.45 * moves + loads / 5 + product.epilogue / 8
-                each += spilled * (1 + steps / 6) + partial * 10 / row
+            for tall in even_lengths(outer.extent, min(room // chunks, _MOST_LINES)):
                 lengths = boxed((outer, tall), (inner, wide), (column, columns))
                 lengths |= {axis: axis.extent for axis in whole}
-                cycles = tall * count * registers * (each + 0.005 * tall * count) + 1
-                # Threads share whole lines of tiles, so these should be many, or even.
-                lines = ceil_div(outer.extent, tall)
-                cycles *= 1 + (0.1 + 0.2 * (lines % 2)) / lines
-                cycles *= product.depth // size(unrolled) * tiles(lengths, product.stage.axes)
-                yield Shape(lengths, column, run, cycles, registers=registers)
+                cycles = estimate.cycles(_Box(tall, wide, row, chunks, registers))
+                cycles *= looped * tiles(lengths, product.stage.axes)
+                yield Shape(lengths, column, estimate.run, cycles, 0, registers, tall)
+
+
+class _Estimate:
+    """The weights of these terms were fitted to timings of many shapes of tile."""
+
+    def __init__(self, product: Product, unit: VectorUnit) -> None:
+        self._product, self._unit, self._taps = product, unit, taps(product)
+        self._group, self._epilogue = product.multiplier.group, product.epilogue
+        self._outer, self._inner, column, whole = _roles(product, unit)
+        self._whole_row = column.extent * size(whole)
+        # A line of taps that fills most of a lane can serve several lines of results.
+        self._by_lines = self._group == 4 and self._taps[-1].extent > 2
+        self.run = self._taps[-1:] if self._by_lines else self._taps * (self._group > 1)
+        self.steps = size(self._taps) // size(self.run)
+        self.steps *= ceil_div(size(self.run), self._group)
+
+    def cycles(self, box: _Box) -> float:
+        chunk, vectors = box.registers * self._unit.lanes, box.tall * box.chunks
+        across = 1 if box.row % chunk else self._fresh(self._inner, box.wide)
+        down = self._fresh(self._outer, box.tall)
+        loads = size(self._taps) * down * across / box.registers
+        each = self.steps / 2 + loads / 5 + self._epilogue / 8
+        each += 0.45 * self._shuffles(box, loads, down, across)
+
+        held = self.steps + 3 + (box.tall + 2) * (across < 1)
+        held *= ceil_div(box.row, self._unit.lanes)
+        each += max(held / self._unit.registers - 0.9, 0) * (1 + self.steps / 6)
+        written = box.row * self._product.stage.target.buffer.dtype.itemsize
+        each += 10 / box.row * (written < 64 and box.row < self._whole_row)
+        # Long code is slow to compile, and threads want lines of tiles, many or even.
+        lines = ceil_div(self._outer.extent, box.tall)
+        each *= 1 + 0.002 * vectors * box.registers + (0.1 + 0.2 * (lines % 2)) / lines
+        return vectors * box.registers * each + 1
+
+    def _shuffles(self, box: _Box, loads: float, down: float, across: float) -> float:
+        """Return how many it takes to bring the terms to one vector of sums."""
+        chunk = box.registers * self._unit.lanes
+        if box.registers < self._group:
+            if box.row == self._whole_row and box.row <= 2 * chunk:
+                return self.steps * down
+            straddles = box.row > chunk and box.row % chunk
+            return loads * (1 if across < 1 else 0.7) * (1.5 if straddles else 1)
+        rounds = self._group // 2 * (down if self._by_lines else 1)
+        broken = (
+            box.row % chunk and self._product.left.offset.stride(self._inner) != box.row
+        )
+        return 0.4 * self.steps * rounds + (loads * box.registers if broken else 0)
+
+    def _fresh(self, axis: Var, length: int) -> float:
+        """Return the share of reads along an axis that no neighbour has made."""
+        stride = self._product.left.offset.stride
+        for tap in self._taps:
+            step, gap = stride(axis) or 0, stride(tap) or 0
+            reads = {
+                i * step + k * gap for i in range(length) for k in range(tap.extent)
+            }
+            if step and gap and len(reads) < length * tap.extent:
+                return len(reads) / (length * tap.extent)
+        return 1

@@ -1,232 +1,157 @@
-"""The loops around a product's tile, and its right operand in the order it is read."""
+"""A product as loops around its tile."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-
-from opsapi.arrays import DType, limits
-from opsapi.compiler.cpu.products import lanes, matrices
-from opsapi.compiler.cpu.products.finding import Product
-from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape
+from opsapi.compiler.cpu.products import lanes, matrices, packing
+from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.index import Index, Var, ceil_div, unflatten
 from opsapi.compiler.schedule.axes import boxes, steps_along
-from opsapi.compiler.schedule.ir import (
-    Access,
-    Buffer,
-    Expr,
-    Guard,
-    Kernel,
-    Stage,
-    Tile,
-    literal,
-    nested,
-    select,
-    within,
-)
+from opsapi.compiler.schedule.ir import Access, Expr, Guard, Kernel, Stage, Tile, nested
+from opsapi.compiler.schedule.products import Product
 from opsapi.compiler.simplify.abilities import Multiplier
 
 _TASK_CYCLES = 1500
 _LEAST_TASKS = 8
 _MOST_UNROLLED = 64
+_FEW_ROWS = 32
 
 
 @dataclass(frozen=True)
 class ProductTile(Tile):
-    """One store, whose axes are the tile's. Its sum's last loop is ``term``.
+    """One store, whose axes are the tile's.
 
-    One instruction takes all of that. The loops in ``unrolled`` come just before it.
+    Its sum has real loops, then the ``unrolled`` ones, and last ``term``, all of
+    which one instruction takes.
     """
 
     multiplier: Multiplier
-    spread: int
-    column: Var
+    shape: Shape
     unrolled: tuple[Var, ...]
     term: Var
-    registers: int
 
 
 def kernel(
     product: Product, shape: Shape, unit: VectorUnit
 ) -> tuple[list[Stage], Kernel]:
     """Return the stage that packs the right operand, if one must, and the kernel."""
-    stage, group = product.stage, product.multiplier.group
-    inside = {axis: Var(f"{axis}e", n) for axis, n in shape.lengths.items()}
-    steps = {axis: steps_along(axis, shape.lengths.get(axis, 1)) for axis in stage.axes}
-    values = {
-        a: start + inside.get(a, NO_AXIS).index for a, (_, start) in steps.items()
-    }
-
-    length = math.prod(loop.extent for loop in shape.run)
-    term = Var("term", group * max(shape.spread, 1))
-    step = Var("k", ceil_div(length, term.extent))
-    flat = step.index * term.extent + term.index
-    outer = product.loops[: len(product.loops) - len(shape.run)]
-    extents = [loop.extent for loop in shape.run]
-    within_run = dict(
-        zip(shape.run, unflatten(flat.at_most(length - 1), extents), strict=True)
+    # Each axis becomes a loop over tiles, and a place within the tile.
+    steps, inside, values = {}, {}, {}
+    for axis in product.stage.axes:
+        inside[axis] = Var(f"{axis}e", shape.lengths.get(axis, 1))
+        steps[axis], start = steps_along(axis, inside[axis].extent)
+        values[axis] = start + inside[axis].index
+    # The run becomes a loop over instructions, and a term within one.
+    term = Var("term", product.multiplier.group * max(shape.spread, 1))
+    step = Var("k", ceil_div(size(shape.run), term.extent))
+    real = Guard(step.index * term.extent + term.index, size(shape.run))
+    places = unflatten(
+        real.value.at_most(real.extent - 1), [v.extent for v in shape.run]
     )
-    left = product.left.offset.substitute(values)
+    in_run = dict(zip(shape.run, places, strict=True))
+    loops = [*(loop for loop in product.loops if loop not in shape.run), step]
+
+    left, right = (_at(side, values | in_run) for side in (product.left, product.right))
     if shape.spread:  # The run is unbroken, and what lies after it is multiplied by 0.
-        left = left.substitute(dict.fromkeys(shape.run, Index())) + flat
-    else:
-        left = left.substitute(within_run)
-
-    loops = [*outer, step]
-    direct = bool(shape.spread) and matrices.is_direct(
-        product, shape.column, shape.spread, unit
-    )
-    if shape.spread == 1 and stage.size // shape.column.extent > 32:
-        direct = direct and product.right.buffer.nbytes <= unit.near_bytes
-    right, packing = (
-        Access(
-            product.right.buffer,
-            (product.right.offset.substitute(values | within_run),),
-        ),
-        [],
-    )
-    if not direct:
-        used = [axis for axis in stage.axes if axis in product.right.offset.variables]
-        columns = [inside[axis] for axis in used if axis in inside]
-        table = [*(steps[axis][0] for axis in used), *loops, *columns, term]
-        across = unit.lanes // shape.spread if shape.spread else 1
-        copy = _packing(
-            right, table, columns, across, Guard(flat, length), product.multiplier.right
+        start = product.left.offset.substitute(
+            values | dict.fromkeys(shape.run, Index())
         )
+        left = replace(left, indices=(start + real.value,))
+    before: list[Stage] = []
+    if not _reads_in_place(product, shape, unit):
+        used = [a for a in product.stage.axes if a in product.right.offset.variables]
+        columns = [inside[axis] for axis in used if axis in shape.lengths] or [NO_AXIS]
+        table = packing.Table([steps[axis] for axis in used], loops, columns, term)
+        across = unit.lanes // shape.spread if shape.spread else 1
+        copy = table.filling(right, real, across, product.multiplier.right)
+        right, before = copy.target, [copy]
         if product.constant:
-            right, part = _folded(copy, len(used))
+            (right, part), before = table.filled(copy), []
             loops.insert(0, part)
-        else:
-            right, packing = copy.target, [copy]
 
     summed = tuple(loop for loop in loops if loop.extent > 1)
-    operands = (
-        Expr("load", a.buffer.dtype, detail=a.flattened())
-        for a in (Access(product.left.buffer, (left,)), right)
-    )
-    dtype = product.total.dtype
-    total = Expr(
-        "reduce",
-        dtype,
-        (Expr("mul", dtype, tuple(operands)),),
-        ("add", (*summed, term)),
-    )
-    marker = literal(0, dtype)
-    value = stage.value.rewritten(lambda e: marker if e is product.total else e)
-    store = replace(stage, value=value).substitute(values, list(inside.values()))
-    store = replace(
-        store, value=store.value.rewritten(lambda e: total if e is marker else e)
-    )
-
-    if shape.spread:
-        sums = store.size * shape.spread // (unit.bytes // 4) + 1
-        unrolled = summed
-        while (
-            unrolled
-            and sums * math.prod(loop.extent for loop in unrolled) > _MOST_UNROLLED
-        ):
-            unrolled = unrolled[1:]
-    else:
-        looped = set(product.loops) - set(lanes.taps(product))
-        unrolled = tuple(loop for loop in summed if loop not in looped)
-    tile = ProductTile(
-        (store,),
-        product.multiplier,
-        shape.spread,
-        inside.get(shape.column, NO_AXIS),
-        unrolled,
-        term,
-        shape.registers,
-    )
-    return packing, _in_tasks(
-        product, shape, {a: s for a, (s, _) in steps.items()}, tile, unit
-    )
+    store = _with_sum(product, values, left, right, (*summed, term))
+    store = replace(store, axes=tuple(a for a in inside.values() if a.extent > 1))
+    unrolled = _unrolled(product, shape, summed, unit)
+    tile = ProductTile((store,), product.multiplier, shape, unrolled, term)
+    return before, _in_tasks(product, steps, tile, right.buffer.nbytes, unit)
 
 
-def _packing(
-    source: Access,
-    axes: list[Var],
-    columns: list[Var],
-    lanes: int,
-    real: Guard,
-    dtype: DType,
+def _at(access: Access, values: Mapping[Var, Index]) -> Access:
+    return Access(access.buffer, (access.offset.substitute(values),))
+
+
+def _reads_in_place(product: Product, shape: Shape, unit: VectorUnit) -> bool:
+    """Packing a large operand pays even where it could be avoided, given many rows."""
+    if not (
+        shape.spread and matrices.is_direct(product, shape.column, shape.spread, unit)
+    ):
+        return False
+    few = product.stage.size // shape.column.extent <= _FEW_ROWS
+    return few or shape.spread > 1 or product.right.buffer.nbytes <= unit.near_bytes
+
+
+def _with_sum(
+    product: Product,
+    values: Mapping[Var, Index],
+    left: Access,
+    right: Access,
+    loops: tuple[Var, ...],
 ) -> Stage:
-    """Copy the right operand to a table with these axes. Columns fill whole vectors."""
-    shape = [a.extent + (-a.extent % lanes if a in columns else 0) for a in axes]
-    if not any(column.extent > 1 for column in columns):
-        shape[-1] *= lanes // math.prod(shape[axes.index(c)] for c in columns)
-    table = Buffer("scratch", tuple(shape), dtype)
-    load = Expr("load", source.buffer.dtype, detail=source)
-    value = select(within(real), load, literal(0, load.dtype))
-    return Stage(
-        tuple(a for a in axes if a.extent > 1),
-        Access(table, tuple(a.index for a in axes)),
-        value,
+    """Return the product's stage in terms of other axes, with another sum."""
+    dtype = product.total.dtype
+    loads = (Expr("load", a.buffer.dtype, detail=a.flattened()) for a in (left, right))
+    total = Expr("reduce", dtype, (Expr("mul", dtype, tuple(loads)),), ("add", loops))
+    hole = Expr("literal", dtype)
+    value = product.stage.value.rewritten(lambda e: hole if e is product.total else e)
+    stage = replace(product.stage, value=value).substitute(values, ())
+    return replace(
+        stage, value=stage.value.rewritten(lambda e: total if e is hole else e)
     )
 
 
-def _folded(copy: Stage, blocks: int) -> tuple[Access, Var]:
-    """Run a packing stage on a constant. Values that do not fit are cut into parts."""
-    table, (source,) = copy.target.buffer, copy.loads
-    axes = [next(iter(index.variables), NO_AXIS) for index in copy.target.indices]
-    grid = dict(
-        zip(axes, np.indices([a.extent for a in axes], sparse=True), strict=True)
-    )
-    values = source.buffer.detail.ravel()[source.offset.evaluate(grid)]
-    for test in copy.value.parts("within"):
-        values = values * (test.detail.value.evaluate(grid) < test.detail.extent)
-    parts: list[Any] = []
-    while not parts or (table.dtype.kind != "f" and values.any()):
-        parts.append(np.zeros(table.shape, table.dtype))
-        taken = (
-            values if table.dtype.kind == "f" else np.clip(values, *limits(table.dtype))
-        )
-        parts[-1][tuple(slice(a.extent) for a in axes)] = taken
-        values = values if table.dtype.kind == "f" else values - taken
-    packed, part = np.stack(parts, blocks), Var("part", len(parts))
-    indices = (*copy.target.indices[:blocks], part.index, *copy.target.indices[blocks:])
-    return Access(Buffer("constant", packed.shape, packed.dtype, packed), indices), part
+def _unrolled(
+    product: Product, shape: Shape, loops: tuple[Var, ...], unit: VectorUnit
+) -> tuple[Var, ...]:
+    if not shape.spread:
+        looped = set(product.loops) - set(lanes.taps(product))
+        return tuple(loop for loop in loops if loop not in looped)
+    sums = ceil_div(shape.elements * shape.spread, unit.lanes)
+    while loops and sums * size(loops) > _MOST_UNROLLED:
+        loops = loops[1:]
+    return loops
 
 
 def _in_tasks(
     product: Product,
-    shape: Shape,
-    steps: dict[Var, Var],
+    steps: Mapping[Var, Var],
     tile: ProductTile,
+    right_bytes: int,
     unit: VectorUnit,
 ) -> Kernel:
     """Let a task be some rows of all columns or, where weights dominate, of some."""
-    used = product.right.offset.variables
-    rows = [step for axis, step in steps.items() if axis not in used]
-    blocks = [step for axis, step in steps.items() if axis in used]
-    first = next((k for k, axis in enumerate(steps) if axis not in used), 0)
-    stacked, blocks = blocks[:first], blocks[first:]
-    tiles = math.prod(step.extent for step in steps.values())
-    per_row = shape.cycles / tiles * math.prod(step.extent for step in blocks)
-    row_tiles = math.prod(step.extent for step in rows)
-    weights = (
-        tile.stores[0].value.parts("reduce")[0].args[0].args[1].detail.buffer.nbytes
-    )
-    weights //= math.prod(step.extent for step in stacked)
-    few = row_tiles < _LEAST_TASKS
-    by_blocks = weights > unit.cache_bytes // 2 or (
-        few and (weights > 2 * product.left.buffer.nbytes or row_tiles < 2 * rows[-1].extent if len(rows) > 1 else few)
-    )
-    if by_blocks:
-        shared, inner, points = [*stacked, *blocks, *rows], [], _TASK_CYCLES * tiles / shape.cycles
+    weighted = product.right.offset.variables
+    rows = [step for axis, step in steps.items() if axis not in weighted]
+    others = [step for axis, step in steps.items() if axis in weighted]
+    outside = next((k for k, axis in enumerate(steps) if axis not in weighted), 0)
+    stack, blocks = others[:outside], others[outside:]
+    weights, line = right_bytes // size(stack), rows[-1].extent if len(rows) > 1 else 1
+    per_task = _TASK_CYCLES * size(steps.values()) / tile.shape.cycles
+
+    heavy = weights > 2 * product.left.buffer.nbytes and size(rows) < _LEAST_TASKS
+    if weights > unit.cache_bytes // 2 or heavy or size(rows) == line:
+        shared, blocks = [*stack, *blocks, *rows], []
     else:
-        shared, inner = [*stacked, *rows], blocks
-        points = min(_TASK_CYCLES / per_row, row_tiles // _LEAST_TASKS)
-        if len(rows) > 1 and per_row * rows[-1].extent < 64 * _TASK_CYCLES:
-            points = max(points, rows[-1].extent)  # Whole lines need no division.
-    task, starts, box = boxes(shared, max(int(points), 1))
+        shared = [*stack, *rows]
+        per_task = min(per_task / size(blocks), size(rows) // _LEAST_TASKS)
+        if line < 64 * per_task or line == 1:  # Whole lines need no division.
+            per_task = max(per_task, line)
+    task, starts, box = boxes(shared, max(int(per_task), 1))
     values = {loop: starts[loop] + box[loop].index for loop in shared}
-    (store,) = tile.stores
+    (store,), around = tile.stores, [box[loop] for loop in shared]
     tile = replace(tile, stores=(store.substitute(values, store.axes),))
-    around = [box[loop] for loop in shared]
-    loops = [*around[:-1], *inner, *around[-1:]]
-    return Kernel(task, (nested(loops, tile),), int(shape.cycles))
+    body = nested([*around[:-1], *blocks, *around[-1:]], tile)
+    return Kernel(task, (body,), int(tile.shape.cycles))

@@ -1,15 +1,14 @@
 """Matrix tiles: values of the left operand are broadcast, and lanes are columns.
 
-Where columns are too few to fill a vector, ``spread`` neighbouring lanes share one, take
-different terms, and are added up at the end. The spread alone fixes the order of a float
-sum, so for floats it is chosen without looking at the rows.
+Where columns are too few to fill a vector, ``spread`` neighbouring lanes share one,
+take different terms, and are added up at the end. The spread alone fixes the order of
+a float sum, so for floats it is chosen without looking at the rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opsapi.compiler.cpu.products.finding import FLOATS, Product
 from opsapi.compiler.cpu.products.shapes import (
     MOST_INSTRUCTIONS,
     NO_AXIS,
@@ -21,6 +20,7 @@ from opsapi.compiler.cpu.products.shapes import (
 )
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.index import Var, ceil_div
+from opsapi.compiler.schedule.products import FLOATS, Product
 
 _LATENCY = 4
 _MOST_VECTORS = 12
@@ -50,7 +50,10 @@ def _spreads(product: Product, column: Var, unit: VectorUnit) -> list[int]:
         return spreads
 
     def per_row(spread: int) -> float:
-        vectors, steps = ceil_div(column.extent * spread, lanes), product.depth // spread
+        vectors, steps = (
+            ceil_div(column.extent * spread, lanes),
+            product.depth // spread,
+        )
         return vectors * (steps * (0.6 if vectors < 2 else 0.5) + 1.5 + 0.5 / spread)
 
     # A term past the end of a run would be zero times anything, which may be NaN.
@@ -75,7 +78,9 @@ def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
         terms, across = spread * product.multiplier.group, unit.lanes // spread
         run = product.run if terms > 1 else ()
         steps = product.depth // size(run) * ceil_div(size(run), terms)
-        for vectors in range(1, min(ceil_div(column.extent, across), _MOST_VECTORS) + 1):
+        for vectors in range(
+            1, min(ceil_div(column.extent, across), _MOST_VECTORS) + 1
+        ):
             columns = min(vectors * across, column.extent)
             dense = target.offset.stride(inner) == columns
             streamed = steps * vectors * unit.bytes > unit.near_bytes
@@ -83,11 +88,16 @@ def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
                 rows = tall * wide
                 sums, results = rows * vectors, ceil_div(rows * vectors, spread)
                 busy = sums + min(rows, vectors) + 2 - fused
-                if busy > unit.registers or (results - 1) * epilogue > MOST_INSTRUCTIONS:
+                if (
+                    busy > unit.registers
+                    or (results - 1) * epilogue > MOST_INSTRUCTIONS
+                ):
                     continue
                 # Two multiplications and almost two loads fit in a cycle.
                 loads = rows + vectors
-                step = max(sums / 2, loads / 1.7, _LATENCY * fused, 2 * vectors * streamed)
+                step = max(
+                    sums / 2, loads / 1.7, _LATENCY * fused, 2 * vectors * streamed
+                )
                 # A small tile keeps its constants, and ends while the next begins.
                 crowded = busy + 2 * vectors + 2 > unit.registers or sums > 16
                 stored = min(narrow, ceil_div(vectors * (wide if dense else 1), spread))

@@ -26,6 +26,12 @@ class Shape(NamedTuple):
     """In a matrix tile, the lanes that share a column."""
     registers: int = 0
     """In a tile of lanes, the registers of results whose terms are read together."""
+    lines: int = 1
+    """In a tile of lanes, the parts that each start a new vector."""
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.lengths.values())
 
 
 def size(variables: Iterable[Var]) -> int:

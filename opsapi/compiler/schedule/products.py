@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opsapi.arrays import FLOAT32, INT32
-from opsapi.compiler.cpu.vectors import usual_operations
 from opsapi.compiler.index import Index, Var
 from opsapi.compiler.schedule.axes import by_stride
-from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage
+from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage, usual_operations
 from opsapi.compiler.simplify.abilities import Multiplier
 
 FLOATS = Multiplier(FLOAT32, FLOAT32)
@@ -47,7 +46,9 @@ class Product:
     @property
     def epilogue(self) -> int:
         """The operations that each result takes after its sum, and its store."""
-        whole, inside = (len(usual_operations(e)) for e in (self.stage.value, self.total))
+        whole, inside = (
+            len(usual_operations(e)) for e in (self.stage.value, self.total)
+        )
         return whole - inside + 2
 
     @property

@@ -1,0 +1,131 @@
+"""Tiled dot products, proved rescaling and strips, against the eager reference."""
+
+import os
+
+import numpy as np
+import pytest
+from helpers import assert_same_bits, fenced
+from random_networks import random_network
+
+import opsapi
+from opsapi import Model, ops, quant
+from opsapi.arrays import Spec, as_dtype, clamp
+from opsapi.backends import CpuBackend
+from opsapi.compiler.cpu.targets import CpuTarget
+
+TARGETS = ("host", "avx512vnni", "avx512", "avxvnni", "avx2", "generic")
+SEEDS = 8 * (50 if "OPSAPI_TEST_OUTPUTS" in os.environ else 1)
+
+
+def backend_for(target, **options):
+    backend = CpuBackend(target=target, **options)
+    if reason := backend.unavailable():
+        pytest.skip(reason)
+    return backend
+
+
+def assert_agrees(actual, expected):
+    for y, wanted in zip(actual, expected, strict=True):
+        if wanted.dtype.kind == "f":  # Sums of a few thousand terms, in another order.
+            np.testing.assert_allclose(y, wanted, rtol=1e-4, atol=1e-4, strict=True)
+        else:
+            assert_same_bits(y, wanted)
+
+
+@pytest.mark.parametrize("number", range(SEEDS))
+@pytest.mark.parametrize("target", TARGETS)
+def test_random_networks(target, number):
+    net, x = random_network(SEEDS * TARGETS.index(target) + number)
+    model = Model(net, backend=backend_for(target))
+    expected = Model(net, backend="numpy").execute(x)
+    out = [fenced(np.zeros_like(y), number % 2) for y in expected]
+    assert_agrees(model.execute(fenced(x, number % 2), out=out), expected)
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """Make even small networks run in strips."""
+    usual = CpuTarget.machine.fget
+    machine = property(lambda target: usual(target)._replace(cache_bytes=1 << 14))
+    monkeypatch.setattr(CpuTarget, "machine", machine)
+    monkeypatch.setenv("OPSAPI_CACHE_DIR", "")
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + SEEDS))
+def test_threads_strips_and_batches_change_no_bit(seed, request):
+    net, x = random_network(seed, side=60)
+    whole = Model(net, backend="cpu", threads=1).execute(x)
+    request.getfixturevalue("small_cache")
+    model = Model(net, backend="cpu", threads=2 + seed % 4)
+    stacked = model.execute(np.concatenate([np.zeros_like(x)] + [x] * 6))
+    for expected, single, many in zip(whole, model.execute(x), stacked, strict=True):
+        assert_same_bits(single, expected)
+        assert_same_bits(many[1:], np.concatenate([expected] * 6))
+
+
+def test_wide_values_are_never_whole_in_memory(small_cache):
+    rng = np.random.default_rng(0)
+    up, down = (rng.random(s, "float32") for s in [(64, 1, 1, 4), (4, 3, 3, 64)])
+
+    def block(x):
+        wide = ops.conv2d(x, up, layout="NHWC")
+        return (ops.conv2d(wide, down, padding="same", layout="NHWC"),)
+
+    x = rng.random((1, 64, 32, 4), "float32")
+    runner = CpuBackend(threads=1).prepare(block, [Spec(x.shape, x.dtype)], {})
+    assert runner.scratch_bytes < 64 * 32 * 64 * 4 // 4
+    assert_agrees(runner((x,)), block(x))
+
+
+@pytest.mark.parametrize("low", [-128, 3])
+@pytest.mark.parametrize("rule", [quant.double_rounding, quant.single_rounding])
+@pytest.mark.parametrize("target", ["host", "avx2", "generic"])
+def test_rescaling_is_exact_for_every_sum(target, rule, low):
+    """Some multipliers have ties, and some have steps that no float's line takes."""
+    rng, backend = np.random.default_rng(low % 7), backend_for(target)
+    for exponents in [(0, 4), (4, 8), (8, 11), (11, 30)]:
+        fractions = np.r_[rng.uniform(0.5, 1, 13), 0.5, 0.75, 1 - 2**-30]
+        by = quant.Multiplier.of(fractions * 2.0 ** -rng.integers(*exponents, 16))
+        bias = rng.integers(-(2 ** (exponents[1] - 1)), 2 ** (exponents[1] - 1), 16, "int32")
+
+        def rescale(high, rest, by=by, bias=bias):
+            xp = opsapi.arrays.namespace(high, rest)
+            sums = xp.astype(high, xp.int32) * 8 + xp.astype(rest & 7, xp.int32)
+            codes = clamp(rule(sums + bias, by), low - 3, 124) + 3
+            return (xp.astype(codes, xp.int8),)
+
+        high = np.arange(-(2**15), 2**15, dtype="int16").reshape(-1, 1, 1)
+        rest = np.arange(8, dtype="uint8").reshape(-1, 1).repeat(16, 1)
+        specs = [Spec(x.shape, as_dtype(x.dtype)) for x in (high, rest)]
+        (actual,) = backend.prepare(rescale, specs, {})((high, rest))
+        assert_same_bits(actual, rescale(high, rest)[0])
+
+
+@pytest.mark.parametrize("channels", [1, 3, 8, 12, 24])
+def test_an_infinity_spoils_only_the_windows_that_hold_it(channels):
+    weights = np.ones((channels, 3, 3, channels), "float32")
+    x = np.ones((1, 9, 20, channels), "float32")
+    x[0, 4, 7, 0] = np.inf
+    function = lambda x: ops.conv2d(x, weights, padding="same", layout="NHWC")  # noqa: E731
+    assert_same_bits(opsapi.jit(function)(x), function(x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", [(1, 256, 40), (37, 19, 50), (5, 512, 3), (40, 64, 1)])
+def test_both_operands_may_be_inputs(shape, transposed, dtype):
+    rng, (rows, depth, columns) = np.random.default_rng(0), shape
+    limits = np.iinfo("int8" if dtype == "float32" else dtype)
+    a, b = (
+        rng.integers(limits.min, limits.max, s, endpoint=True).astype(dtype)
+        for s in [(2, rows, depth), (2, *(depth, columns)[:: 1 - 2 * transposed])]
+    )
+
+    def product(a, b):
+        xp = opsapi.arrays.namespace(a, b)
+        b = xp.permute_dims(b, (0, 2, 1)) if transposed else b
+        wide = xp.float32 if dtype == "float32" else xp.int64
+        return xp.astype(a, wide) @ xp.astype(b, wide)
+
+    # These sums of floats are integers under 2**24, so any order gives the same.
+    assert_same_bits(opsapi.jit(product)(fenced(a, True), fenced(b, True)), product(a, b))
