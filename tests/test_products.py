@@ -63,7 +63,7 @@ def test_threads_strips_and_batches_change_no_bit(seed, request):
         assert_same_bits(many[1:], np.concatenate([expected] * 6))
 
 
-def test_wide_values_are_never_whole_in_memory(small_cache):
+def test_wide_values_are_never_whole_in_memory():
     rng = np.random.default_rng(0)
     up, down = (rng.random(s, "float32") for s in [(64, 1, 1, 4), (4, 3, 3, 64)])
 
@@ -71,9 +71,9 @@ def test_wide_values_are_never_whole_in_memory(small_cache):
         wide = ops.conv2d(x, up, layout="NHWC")
         return (ops.conv2d(wide, down, padding="same", layout="NHWC"),)
 
-    x = rng.random((1, 64, 32, 4), "float32")
+    x = rng.random((1, 256, 128, 4), "float32")
     runner = CpuBackend(threads=1).prepare(block, [Spec(x.shape, x.dtype)], {})
-    assert runner.scratch_bytes < 64 * 32 * 64 * 4 // 4
+    assert runner.scratch_bytes < 256 * 128 * 64 * 4 // 8
     assert_agrees(runner((x,)), block(x))
 
 
@@ -86,7 +86,9 @@ def test_rescaling_is_exact_for_every_sum(target, rule, low):
     for exponents in [(0, 4), (4, 8), (8, 11), (11, 30)]:
         fractions = np.r_[rng.uniform(0.5, 1, 13), 0.5, 0.75, 1 - 2**-30]
         by = quant.Multiplier.of(fractions * 2.0 ** -rng.integers(*exponents, 16))
-        bias = rng.integers(-(2 ** (exponents[1] - 1)), 2 ** (exponents[1] - 1), 16, "int32")
+        bias = rng.integers(
+            -(2 ** (exponents[1] - 1)), 2 ** (exponents[1] - 1), 16, "int32"
+        )
 
         def rescale(high, rest, by=by, bias=bias):
             xp = opsapi.arrays.namespace(high, rest)
@@ -112,7 +114,9 @@ def test_an_infinity_spoils_only_the_windows_that_hold_it(channels):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("shape", [(1, 256, 40), (37, 19, 50), (5, 512, 3), (40, 64, 1)])
+@pytest.mark.parametrize(
+    "shape", [(1, 256, 40), (37, 19, 50), (5, 512, 3), (40, 64, 1)]
+)
 def test_both_operands_may_be_inputs(shape, transposed, dtype):
     rng, (rows, depth, columns) = np.random.default_rng(0), shape
     limits = np.iinfo("int8" if dtype == "float32" else dtype)
@@ -128,4 +132,6 @@ def test_both_operands_may_be_inputs(shape, transposed, dtype):
         return xp.astype(a, wide) @ xp.astype(b, wide)
 
     # These sums of floats are integers under 2**24, so any order gives the same.
-    assert_same_bits(opsapi.jit(product)(fenced(a, True), fenced(b, True)), product(a, b))
+    assert_same_bits(
+        opsapi.jit(product)(fenced(a, True), fenced(b, True)), product(a, b)
+    )

@@ -172,7 +172,9 @@ class _Form:
             np.max(self._largest(0)) < 2**27
             and np.max(self._largest(self.bias)) < 2**31
         )
-        narrow = max(np.max(high - low), np.max(abs(low - zero)), np.max(abs(low))) < 256
+        narrow = (
+            max(np.max(high - low), np.max(abs(low - zero)), np.max(abs(low))) < 256
+        )
         if not (rising and near and narrow):
             return None
         first, last = (end + self.bias for end in self.reach)

@@ -82,6 +82,8 @@ def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
             1, min(ceil_div(column.extent, across), _MOST_VECTORS) + 1
         ):
             columns = min(vectors * across, column.extent)
+            if columns % across and is_direct(product, column, spread, unit):
+                continue  # Only a packed operand has room for a part of a vector.
             dense = target.offset.stride(inner) == columns
             streamed = steps * vectors * unit.bytes > unit.near_bytes
             for tall, wide in _rows(outer, inner, unit.registers // vectors):
