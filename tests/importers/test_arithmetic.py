@@ -25,7 +25,6 @@ ACTIVATIONS = {
     "ROUND": ("float32",),
     "SIGN": ("float32", "float64", "int32"),
 }
-NOT_IN_THE_REFERENCE = ("ELU", "ROUND")
 
 
 @pytest.mark.parametrize(("name", "dtype"), each(ACTIVATIONS))
@@ -33,8 +32,7 @@ def test_functions_of_one_value(name, dtype):
     x, y = drawn((3, 100), dtype, spread=8), drawn((), dtype, seed=1)
     if dtype == "float32":
         x.array[0, :6] = [0, 0.5, 1.5, -2.5, 6, -1]
-    runtime = "optimized" if name in NOT_IN_THE_REFERENCE else "litert"
-    check(operator(name, x, gives=y), runtime=runtime, close=True)
+    check(operator(name, x, gives=y), close=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", *CODES])

@@ -163,7 +163,9 @@ def test_segments(dtype, given):
     for kind in ("SUM", "PROD", "MAX", "MIN"):
         check(operator(f"UNSORTED_SEGMENT_{kind}", x, ids, given(6)))
     summed = operator("SEGMENT_SUM", drawn((5, 2), dtype), given([0, 0, 1, 2, 2]))
-    check(summed, runtime="optimized")
+    check(
+        summed,
+    )
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

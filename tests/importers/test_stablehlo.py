@@ -27,14 +27,20 @@ def test_elementwise(dtype):
     for name in COMBINERS:
         check(operator(f"STABLEHLO_{name}", a, b))
     if dtype in ("int8", "int16", "int32"):
-        check(operator("STABLEHLO_AND", a, b), runtime="optimized")
+        check(
+            operator("STABLEHLO_AND", a, b),
+        )
         shifted = operator("STABLEHLO_SHIFT_LEFT", a, fed(b.array & 7, dtype))
-        check(shifted, runtime="optimized")
+        check(
+            shifted,
+        )
 
 
 def test_and_of_bools():
     a, b = drawn((9,), "bool"), drawn((9,), "bool", 1)
-    check(operator("STABLEHLO_AND", a, b), runtime="optimized")
+    check(
+        operator("STABLEHLO_AND", a, b),
+    )
 
 
 @pytest.mark.parametrize("dtype", TYPES)

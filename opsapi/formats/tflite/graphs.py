@@ -12,6 +12,7 @@ from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.formats.tflite import schema, tensors
 from opsapi.formats.tflite.container import Entry, File, Operator, Subgraph
+from opsapi.formats.tflite.lists import with_updates
 from opsapi.formats.tflite.node import (
     BUILTINS,
     CUSTOMS,
@@ -29,12 +30,13 @@ class Graphs:
 
     def __init__(self, file: File, own: Mapping[str, Importer]) -> None:
         self.own = own
-        self.graphs = [Graph(self, subgraph) for subgraph in file.subgraphs]
+        subgraphs = _rewritten(file.subgraphs)
+        self.graphs = [Graph(self, subgraph) for subgraph in subgraphs]
         operators = (op for subgraph in file.subgraphs for op in subgraph.operators)
         handles = (op for op in operators if op.name == "VAR_HANDLE" and not op.custom)
         self.resources = list(dict.fromkeys(map(resource_name, handles)))
         """The resource variables. A tensor that refers to one holds its position."""
-        self.on_complex = {op for g in file.subgraphs for op in _on_complex(g)}
+        self.on_complex = {op for g in subgraphs for op in _on_complex(g)}
 
     def __getitem__(self, index: int) -> Graph:
         return self.graphs[index]
@@ -43,6 +45,12 @@ class Graphs:
         builtins = ON_COMPLEX if operator in self.on_complex else BUILTINS
         table = CUSTOMS if operator.custom else builtins
         return self.own.get(operator.name) or table.get(operator.name)
+
+
+def _rewritten(subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
+    options = (op.options for subgraph in subgraphs for op in subgraph.operators)
+    bodies = {getattr(o, "body_subgraph_index", None) for o in options}
+    return [with_updates(g) if g.index in bodies else g for g in subgraphs]
 
 
 def _on_complex(subgraph: Subgraph) -> list[Operator]:
