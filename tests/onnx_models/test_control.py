@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_models.building import check, load, parsed
+from onnx_models.building import Graph, check, load, parsed
 from opsapi import ModelError
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
@@ -115,6 +115,31 @@ def test_a_bad_function_is_refused(calls, message):
         <domain: "my", opset_import: ["": 21, "my": 1]> F (x) => (y) {{ {calls} }}""")
     with pytest.raises(ModelError, match=message):
         load(model)
+
+
+@pytest.mark.parametrize("split", [None, 2, [1, 2]])
+def test_sequences_within_a_graph(split):
+    g = Graph()
+    x, position = g.input(X), g.input(-1)
+    pieces = g.SplitToSequence(x, split, axis=-1, keepdims=int(split is not None))
+    last = g.SequenceAt(pieces, position)
+    edited = g.SequenceErase(g.SequenceInsert(pieces, g.Neg(last), -1), 0)
+    pair = g.SequenceInsert(g.SequenceInsert(g.SequenceEmpty(), x), g.Abs(x))
+    g.check(
+        g.ConcatFromSequence(edited, axis=-1),
+        g.ConcatFromSequence(pair, axis=1, new_axis=1),
+        g.SequenceLength(g.SequenceErase(g.SequenceConstruct(x, x, x))),
+    )
+    with pytest.raises(ModelError, match="within one graph"):
+        g.run(pieces)
+    with pytest.raises(ModelError, match="no position 7"):
+        g.run(g.SequenceAt(pieces, 7))
+
+
+def test_an_omitted_piece_of_a_split_is_still_cut_off():
+    model = parsed("g (float[2,3] x) => (float[1,3] y) { y, z = Split(x) }", 13)
+    model.graph.node[0].output[1] = ""
+    np.testing.assert_array_equal(load(model).execute(X)[0], X[:1])
 
 
 def test_shape_arithmetic_is_folded_for_each_shape():

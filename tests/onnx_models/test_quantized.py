@@ -117,6 +117,39 @@ def test_dynamically_quantized_encoders(tmp_path):
     check(model, g.feeds)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g.Div(x, g.Transpose(x, perm=[0, 1, 3, 2])),
+        lambda g, x: g.Mod(x, g.Transpose(x, perm=[0, 1, 3, 2]), fmod=1),
+        lambda g, x: g.Max(x, g.Slice(x, [0], [1], [1])),
+        lambda g, x: g.PRelu(x, x),
+        lambda g, x: g.Clip(x, *np.float32([-1, 2])),
+        lambda g, x: g.Clip(x, *np.float32([1, 2])),
+        lambda g, x: g.HardSwish(x),
+        lambda g, x: g.Gelu(x),
+        lambda g, x: g.LogSoftmax(x, axis=1),
+        lambda g, x: g.Softmax(x, axis=1),
+        lambda g, x: g.ReduceProd(x, [1]),
+        lambda g, x: g.ReduceSum(x, [0, 2], keepdims=0),
+        lambda g, x: g.Resize(x, None, np.float32([1, 1, 2, 1.5]), mode="linear"),
+        lambda g, x: g.Resize(x, None, np.float32([1, 1, 2, 2])),
+        lambda g, x: g.Pad(x, [0, 0, 1, 1] * 2, np.float32(1.3)),
+        lambda g, x: g.Split(x, axis=2, num_outputs=2, outputs=2)[1],
+        lambda g, x: g.ConvTranspose(x, g.Reshape(x, [3, 2, 4, 2]), strides=[2, 2]),
+        lambda g, x: g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])),
+    ],
+)
+def test_pairs_around_any_operator_keep_its_meaning(dtype, build):
+    rng, g, wide = np.random.default_rng(0), Graph(), 256.0 ** ("16" in dtype)
+    middle = np.array(3 + 128 * wide * dtype.startswith("u"), dtype)
+    x = g.input(codes(rng, dtype, 1, 3, 4, 4) | 4)
+    real = g.DequantizeLinear(x, np.float32(0.03 / wide), middle)
+    g.QuantizeLinear(build(g, real), np.float32(0.11 / wide), middle - 9)
+    g.check(steps=1, optimized=False)
+
+
 def test_tensors_between_the_pairs_are_recorded():
     rng, g, scale = np.random.default_rng(0), Graph(), np.float32(0.5)
     x, weights = codes(rng, "int8", 2, 3), codes(rng, "int8", 3, 4)

@@ -82,7 +82,7 @@ class Node:
         self._operator, self.net = operator, net
         self.op, self.opset = operator.kind, operator.opset
         self.outputs = len(operator.outputs)
-        """How many outputs there are, up to the last one that is wanted."""
+        """How many outputs there are, without omitted optional ones at the end."""
         tensors = [x and self._seen(x) for x in tensors]
         count = len(operator.inputs)
         self.inputs: list[Any] = list(tensors[:count])

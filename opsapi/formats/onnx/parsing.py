@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from opsapi.errors import ArgumentError, ModelError
-from opsapi.formats.onnx import importers, schemas  # noqa: F401
+from opsapi.formats.onnx import schemas
 from opsapi.formats.onnx.graphs import Graph, ordered
+from opsapi.formats.onnx.importers.sequences import without_sequences
 from opsapi.formats.onnx.narrow import follow_narrow_types
 from opsapi.formats.onnx.node import IMPORTERS, Importer, Node, Operator, Results
 from opsapi.formats.onnx.tensors import Tensors, port, text
@@ -87,14 +89,17 @@ class Parser:
             captures=tuple(dict.fromkeys(n for n in used if n not in defined)),
             declared=_declared(graph.output),
         )
-        if not self._missing:
-            follow_narrow_types(checked)
-        return checked
+        if self._missing:
+            return checked
+        follow_narrow_types(checked)
+        return replace(checked, operators=without_sequences(checked.operators, outputs))
 
     def _operator(self, node: NodeProto, position: int, scope: Scope) -> Operator:
         domain, kind = _domain(node.domain), text(node.op_type)
         opset = scope.opsets.get(domain, 1)
         inputs, outputs = _trimmed(node.input), _trimmed(node.output)
+        if kind == "Split":  # An output that is omitted still takes its piece.
+            outputs = tuple(map(text, node.output))
         schema = schemas.schema_of(domain, kind, opset)
         definition = self._definition(node, schema, opset, scope)
         importer = self._importer(node, opset, definition is not None)

@@ -23,5 +23,6 @@ from opsapi.formats.onnx.importers import (  # noqa: F401
     resizing,
     sampling,
     searching,
+    sequences,
     transformer,
 )

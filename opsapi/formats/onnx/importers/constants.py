@@ -57,8 +57,9 @@ def _range(node: Node) -> Results:
     if not delta or not all(map(math.isfinite, (start, limit, delta))):
         raise ArgumentError(f"no range goes from {start} to {limit} by {delta}")
     whole = is_integer(dtype)
-    count = -((start - limit) // delta) if whole else math.ceil((limit - start) / delta)
-    check_made(count, dtype)
     wide = INT64 if whole else dtype if working_type(dtype) == dtype else stash
+    span = limit - start if whole else float(wide.type(limit - start))
+    count = -(-span // delta) if whole else math.ceil(span / delta)
+    check_made(count, dtype)
     steps = np.arange(max(count, 0)).astype(wide)
     return node.constant(wide.type(start) + steps * wide.type(delta), dtype)
