@@ -195,7 +195,8 @@ def _real_remainder(a: Array, b: Array, *, floor: bool) -> Array:
     # Libraries agree on positive operands, and on nothing else.
     xp = namespace(a, b)
     size, bound = xp.abs(a), xp.abs(b)
-    rest = xp.copysign(xp.where(size < bound, size, xp.remainder(size, bound)), a)
+    exact = getattr(xp, "fmod", xp.remainder)  # CuPy's remainder rounds a product.
+    rest = xp.copysign(xp.where(size < bound, size, exact(size, bound)), a)
     if not floor:
         return rest
     return xp.copysign(xp.where((rest != 0) & ((a < 0) != (b < 0)), rest + b, rest), b)

@@ -173,6 +173,18 @@ def test_remainders(sampled, dtype):
         assert_same_bits(apply(layer, a, b, backend=sampled), expected)
 
 
+def test_reductions_of_truth_and_of_long_integers(sampled):
+    truth, long = np.array([[True, False], [True, True]]), np.int64([2**60, 1])
+    layer = workloads.Reduce(operation="min", axes=(1,))
+    assert apply(layer, truth, backend=sampled).tolist() == [False, True]
+    assert apply(workloads.Reduce(operation="sum"), long, backend=sampled) == 2**60 + 1
+
+
+def test_log_softmax_keeps_a_tiny_logarithm():
+    y = ops.log_softmax(np.float32([0, -50]))
+    assert_allclose(y, [-math.exp(-50), -50], rtol=1e-6)
+
+
 def test_shifts_past_the_width_leave_the_sign(sampled):
     a, b = np.int8([-128, -3, 5, 5, -3, 5]), np.int8([7, 8, 1, -1, -1, 100])
     for side, expected in (
