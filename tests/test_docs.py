@@ -22,6 +22,8 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     assert [link for link in links if not (page.parent / link).exists()] == []
     if "```console" in text and not SHARED.exists():
         pytest.skip("its commands need the real models")
+    if "from tflite_micro" in text:
+        pytest.importorskip("tflite_micro")
     for file in SHARED.glob("*.*"):
         if file.name in text:
             shutil.copyfile(file, file.name)
