@@ -8,7 +8,7 @@ outputs within 5e-2.
 """
 
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -78,11 +78,18 @@ class Comparison:
         return [sample(info, shape, self.rng, photo) for info, shape in pairs]
 
     def theirs(self, runtime, inputs, tensors=()):
-        return trace(runtime, self.file.data, [inputs], self.outputs, tensors)[0]
+        if runtime != "xnnpack" or not tensors:
+            return trace(runtime, self.file.data, [inputs], self.outputs, tensors)[0]
+        # The delegate keeps its inner tensors to itself, unless they are outputs.
+        data, positions = self.file.exposing(tensors), range(len(tensors))
+        ((inner, _),) = trace(runtime, data, [inputs], positions)
+        return self.theirs(runtime, inputs)[0], dict(zip(tensors, inner, strict=True))
 
     def against(self, runtime):
         """Compare with "litert", "xnnpack" or "tflm", under that profile."""
-        tensors = () if runtime == "xnnpack" else self.file.computed
+        tensors = self.file.computed
+        if runtime == "xnnpack":  # It never writes the weights that it unpacks.
+            tensors = list(filterfalse(self.file.unpacked.__contains__, tensors))
         try:
             answers = [self.theirs(runtime, x, tensors) for x in self.samples]
         except (Refused, Aborted) as error:

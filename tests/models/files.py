@@ -48,6 +48,17 @@ class File:
         ]
 
     @property
+    def unpacked(self):
+        """The tensors that are just constants, dequantized or made dense."""
+        found = set()
+        for op in self.operators:
+            if self.name(op) in ("DEQUANTIZE", "DENSIFY"):
+                x = op.inputs[0]
+                if x in found or not (x in self.writers or x in self.graph.inputs):
+                    found.update(op.outputs)
+        return found
+
+    @property
     def stateful(self):
         variables = any(tensor.isVariable for tensor in self.graph.tensors)
         return variables or "READ_VARIABLE" in map(self.name, self.operators)
@@ -72,6 +83,17 @@ class File:
             for op in graph.operators or []
         )
 
+    def _copied(self):
+        model, graph = copy(self.model), copy(self.graph)
+        model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None
+        return model, graph
+
+    def exposing(self, tensors):
+        """Return the model with these tensors as its outputs."""
+        model, graph = self._copied()
+        graph.outputs = tensors
+        return pack(model)
+
     def alone(self, operator, values):
         """Cut out one operator, and return it with its inputs; or None."""
         if self.name(operator) in _NEEDS_CONTEXT:
@@ -80,8 +102,7 @@ class File:
         fed += [k for k in self.graph.inputs if k in operator.inputs]
         if not values.keys() >= {*fed, *operator.outputs}:
             return None
-        model, graph = copy(self.model), copy(self.graph)
-        model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None
+        model, graph = self._copied()
         graph.tensors = list(map(copy, graph.tensors))
         graph.operators, graph.inputs, graph.outputs = [operator], fed, operator.outputs
         for index in fed:

@@ -131,7 +131,9 @@ def test_mutants(name, mutate):
 def test_every_truncation_is_noticed():
     model = test_operators.with_signatures()
     model.operatorCodes[0].customCode = "the first thing written ends the file"
-    for data in pack(model), pack(dense(constant(test_storage.CODES, "float32"))):
+    versioned = dense(constant(test_storage.CODES, "float32"))
+    versioned.operatorCodes[0].version = 2**30
+    for data in pack(model), pack(versioned):
         for size in range(8, len(data.rstrip(b"\0"))):
             with pytest.raises(ModelError, match="truncated"):
                 load(data[:size])
@@ -183,3 +185,10 @@ def test_the_message_names_the_cause(damage, message):
     damage(model.subgraphs[0])
     with pytest.raises(ModelError, match=message):
         load(model)
+
+
+def test_a_vast_tensor_is_refused_before_it_is_planned():
+    inputs = [test_operators.codes(), test_operators.ints(2**31 - 1, 2)]
+    resize = test_operators.one_operator("RESIZE_BILINEAR", inputs, {}, inputs[:1])
+    with pytest.raises(ModelError, match="over 2,147,483,647 values"):
+        load(model_of(resize))

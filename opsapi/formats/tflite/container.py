@@ -176,6 +176,7 @@ class _Parser(Tables):
     def code(self, table: Any) -> tuple[str, bool]:
         """Name an operator, and tell whether it is custom."""
         code = max(table.DeprecatedBuiltinCode(), scalar(table, _BUILTIN_CODE))
+        table.Version()  # It often ends the file, so reading it shows a truncation.
         own_name = self.text(table.CustomCode())
         if code == tflite.BuiltinOperator.CUSTOM:
             return own_name, True
