@@ -10,6 +10,7 @@ from PIL import Image
 import opsapi
 from opsapi import TensorInfo, workloads
 from opsapi.cli import main
+from opsapi.network import Port, Source
 
 STACK = np.random.default_rng(0).normal(size=(6, 4, 4, 3)).astype("float32")
 
@@ -63,6 +64,20 @@ def test_several_inputs_and_a_fixed_batch():
     assert ends(model, {"b": others, "a": STACK}) == expected
     with pytest.raises(opsapi.ArgumentError, match=r"hold \[2, 3\] samples"):
         ends(model, (STACK, others[:2]))
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(1, (1, 8)), (0, (36, 8))])
+def test_an_open_first_dimension_is_a_batch_only_if_its_rows_stay_apart(axis, shape):
+    port = Port(TensorInfo((1, 8), "float32", name="x"), (None, 8))
+
+    def build(net, x):
+        return net.add(workloads.Softmax(axis=axis), x)
+
+    source = Source(inputs=(port,), outputs=(port,), build=build, arithmetic="litert")
+    model, x = opsapi.Model(source, backend="numpy"), STACK.reshape(36, 8)
+    q = opsapi.quantize(model, [x, -x])
+    assert q.inputs[0].shape == shape
+    assert np.allclose(*q.execute(x), *model.execute(x), atol=0.02)
 
 
 @pytest.mark.parametrize(

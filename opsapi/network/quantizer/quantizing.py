@@ -8,7 +8,7 @@ from itertools import chain
 from numbers import Real
 from typing import Any
 
-from opsapi.arrays import FLOAT32, DType, as_dtype, checks
+from opsapi.arrays import FLOAT32, DType, Shape, as_dtype, checks
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network.builder import Network
 from opsapi.network.model import Model
@@ -62,9 +62,9 @@ def quantize(
     settings = _settings(activations, percentile, per_channel)
     input_type = _end_type("input_type", input_type, settings)
     output_type = _end_type("output_type", output_type, settings)
-    stream = singles(samples, model.input_ports)
+    stream = singles(samples, model)
     first = next(stream)
-    original = model.network_for(*(x.shape for x in first))
+    original = _network_for(model, [x.shape for x in first])
     kept, net = set(_kept(original, keep_float)), _float_copy(model, original)
     fold(net, kept)
     seen = observe(net, chain([first], stream), histograms=settings.percentile < 100)
@@ -107,6 +107,16 @@ def _end_type(option: str, wanted: Any, settings: Settings) -> DType | None:
     dtype = FLOAT32 if wanted is None else as_dtype(wanted)
     checks.choice(option, dtype.name, ("float32", *_END_TYPES[settings.dtype.name]))
     return None if dtype == FLOAT32 else dtype
+
+
+def _network_for(model: Model, shapes: list[Shape]) -> Network:
+    net = model.network_for(*shapes)
+    if (single := [x.shape for x in net.inputs]) != shapes:
+        raise ArgumentError(
+            f"each sample must have the shapes {single} but got {shapes}; stack "
+            "samples along one axis"
+        )
+    return net
 
 
 def _kept(net: Network, choices: Any) -> Iterable[str]:

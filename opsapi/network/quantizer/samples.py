@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from opsapi.arrays import Array, Shape, is_array, is_float, quietly
 from opsapi.data.datasets import on_host
-from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
+from opsapi.network.model import Model
 from opsapi.network.shapes import fits, spelled
 from opsapi.network.source import Port
 
 Sample = tuple[Array, ...]
 
 
-def singles(samples: Any, ports: Sequence[Port]) -> Iterator[Sample]:
+def singles(samples: Any, model: Model) -> Iterator[Sample]:
     """Yield the inputs of one run at a time, all of the same shapes."""
-    number, shapes = 0, None
+    ports, number, shapes = model.input_ports, 0, None
     for item in _items(samples, len(ports)):
         try:
-            for sample in _unstacked(item, ports):
+            arrays = list(map(on_host, _per_input(item, ports)))
+            if not number and _are_one_sequence(arrays, model):
+                ports = tuple(map(_fixed, ports, arrays))
+            for sample in _unstacked(arrays, ports):
                 found = [x.shape for x in sample]
                 if found != (shapes := shapes or found):
                     raise ArgumentError(
@@ -50,8 +56,41 @@ def _items(samples: Any, count: int) -> Iterable[Any]:
     return samples
 
 
-def _unstacked(item: Any, ports: Sequence[Port]) -> Iterable[Sample]:
-    stacks = list(map(_rows, map(on_host, _per_input(item, ports)), ports))
+def _are_one_sequence(arrays: Sequence[Array], model: Model) -> bool:
+    """Tell whether an open first dimension is a length, by trying two rows apart."""
+    ports = model.input_ports
+    opened = [bool(port.dims and port.dims[0] is None) for port in ports]
+    if not all(fits(port, x.shape) for port, x in zip(ports, arrays, strict=True)):
+        return False
+    if min((len(x) for x in compress(arrays, opened)), default=0) < 2:
+        return False
+    eager = model.using(backend="numpy")
+
+    def run(*rows: int) -> Sample:
+        picked = (
+            x[list(rows)] if o else x for x, o in zip(arrays, opened, strict=True)
+        )
+        return eager.execute(*map(_checked, picked, ports))
+
+    try:
+        return not all(map(_is_joined, run(0, -1), run(0), run(-1)))
+    except ModelError:  # It cannot be built for so few rows.
+        return True
+
+
+def _is_joined(whole: Array, *parts: Array) -> bool:
+    joined = np.concatenate(np.atleast_1d(*parts), dtype=float)
+    slack = 1e-3 * np.max(np.abs(joined), initial=0, where=np.isfinite(joined))
+    same = whole.shape == joined.shape
+    return same and np.allclose(whole, joined, atol=slack, equal_nan=True)
+
+
+def _fixed(port: Port, x: Array) -> Port:
+    return Port.fixed(replace(port.info, shape=x.shape))
+
+
+def _unstacked(arrays: Sequence[Array], ports: Sequence[Port]) -> Iterable[Sample]:
+    stacks = list(map(_rows, arrays, ports))
     if len(counts := {len(stack) for stack in stacks}) > 1:
         raise ArgumentError(f"its inputs hold {sorted(counts)} samples, not one number")
     return zip(*stacks, strict=True)
