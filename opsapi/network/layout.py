@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
@@ -103,6 +103,13 @@ class _Held(NamedTuple):
     order: Order
 
 
+class _Form(NamedTuple):
+    """A descriptor, and the orders of its first inputs. Its outputs have the first."""
+
+    descriptor: Any
+    orders: tuple[Order, ...] = ()
+
+
 class _Rewriter:
     def __init__(self, network: Network) -> None:
         self._old, self._net = network, Network(arithmetic=network.arithmetic)
@@ -115,8 +122,14 @@ class _Rewriter:
         for layer in old.layers:
             self._name = layer.name
             shaped = all(t.shaped for t in layer.operands + layer.outputs)
-            if not (shaped and self._moved(layer)):
-                self._place(layer, layer.descriptor, None, 0)
+            movable = shaped and not any(0 in x.shape for x in layer.operands)
+            if movable and type(layer.descriptor) is w.Transpose and _only_moves(layer):
+                self._transpose(layer)
+            elif movable and type(layer.descriptor) is w.Reshape and _only_moves(layer):
+                self._regroup(layer)
+            else:
+                form = self._form(layer) if movable and layer.operands else None
+                self._place(layer, form or _Form(layer.descriptor))
         net.inputs, net.variables = old.inputs, old.variables
         net.outputs = list(map(self._as_it_was, old.outputs))
         net.state = {name: self._as_it_was(y) for name, y in old.state.items()}
@@ -124,78 +137,53 @@ class _Rewriter:
 
     # Layers
 
-    def _moved(self, layer: Layer) -> bool:
-        """Add a layer in another order of axes, if it has a form for one."""
-        kind, rank = type(layer.descriptor), len(layer.outputs[0].shape)
-        if not layer.operands or any(0 in t.shape for t in layer.operands):
-            return False
-        if kind in (w.Transpose, w.Reshape):
-            rearrange = self._transposed if kind is w.Transpose else self._reshaped
-            return rearrange(layer)
+    def _form(self, layer: Layer) -> _Form | None:
+        """Return a layer for the order that its inputs are in, if it has one."""
+        descriptor, kind = layer.descriptor, type(layer.descriptor)
         if _channels_first(layer, _WINDOWED + _EITHER_LAYOUT):
             return self._spatial(layer)
-        if kind in _ELEMENTWISE and getattr(layer.descriptor, "axis", None) is None:
-            order = self._commonest(layer.operands, rank)
-            return self._place(layer, layer.descriptor, order, len(layer.inputs))
-        count = len(layer.inputs) if kind is w.Concat else 1
-        order = self._commonest(layer.operands[:count], len(layer.operands[0].shape))
+        if kind in _ELEMENTWISE and getattr(descriptor, "axis", None) is None:
+            order = self._commonest(layer.operands, len(layer.outputs[0].shape))
+            return _Form(descriptor, (order,) * len(layer.inputs))
+        data = layer.operands if kind is w.Concat else layer.operands[:1]
+        order = self._commonest(data, len(data[0].shape))
         fields = _reordered(layer, order)
-        return fields is not None and self._place(
-            layer, replace(layer.descriptor, **fields), order, count
+        return (
+            _Form(replace(descriptor, **fields), (order,) * len(data))
+            if fields
+            else None
         )
 
-    def _spatial(self, layer: Layer) -> bool:
+    def _spatial(self, layer: Layer) -> _Form | None:
         descriptor, x = layer.descriptor, layer.operands[0]
         order, kind = (0, *range(2, len(x.shape)), 1), type(descriptor)
         if kind in _EITHER_LAYOUT and (len(order) < 4 or not self._is_free(x, order)):
-            return False
+            return None
         if kind not in _WEIGHTS:
-            return self._place(layer, replace(descriptor, layout="NHWC"), order, 1)
+            return _Form(replace(descriptor, layout="NHWC"), (order,))
         resolve, letters = _WEIGHTS[kind]
         weights = weight_order(resolve("NCHW", descriptor.weight_layout), letters)
         descriptor = replace(descriptor, layout="NHWC", weight_layout=None)
-        return self._place(layer, descriptor, order, 1, weights)
+        return _Form(descriptor, (order, weights))
 
-    def _place(
-        self,
-        layer: Layer,
-        descriptor: Any,
-        order: Order | None,
-        count: int,
-        weights: Order | None = None,
-    ) -> bool:
-        """Add a layer with its outputs and its first ``count`` inputs in an order."""
-        orders = [*[order] * count, weights, *[None] * len(layer.inputs)]
+    def _place(self, layer: Layer, form: _Form) -> None:
         inputs = tuple(
-            x and (self._in(x, wanted) if wanted else self._as_it_was(x))
-            for x, wanted in zip(layer.inputs, orders, strict=False)
+            x and self._in(x, order or _own(x))
+            for x, order in zip_longest(layer.inputs, form.orders)
         )
-        results = []
         for y in layer.outputs:
-            after = _surviving(layer, order) if order else ()
-            results.append(
-                self._tensor(y, after) if after else replace(y, network=self._net)
-            )
-            self._held[y] = _Held(results[-1], after or _own(y))
-        self._net.place(descriptor, inputs, tuple(results), layer.name)
-        return True
+            order = _surviving(layer, form.orders[0]) if form.orders else _own(y)
+            self._held[y] = _Held(self._tensor(y, order), order)
+        outputs = tuple(self._held[y].tensor for y in layer.outputs)
+        self._net.place(form.descriptor, inputs, outputs, layer.name)
 
-    def _transposed(self, layer: Layer) -> bool:
-        (x,), (y,), axes = layer.operands, layer.outputs, layer.descriptor.axes
-        if _permuted(x.info, axes) != replace(y.info, name=None):
-            return False
-        tensor, order = self._holding(x)
-        self._held[y] = _Held(tensor, tuple(map(axes.index, order)))
-        return True
+    def _transpose(self, layer: Layer) -> None:
+        (y,), (tensor, order) = layer.outputs, self._holding(*layer.operands)
+        self._held[y] = _Held(tensor, tuple(map(layer.descriptor.axes.index, order)))
 
-    def _reshaped(self, layer: Layer) -> bool:
+    def _regroup(self, layer: Layer) -> None:
         """Split and merge axes where they are, moving only those that must merge."""
         (x,), (y,) = layer.operands, layer.outputs
-        if (
-            x.info.axis is not None
-            or replace(x.info, shape=y.shape, name=y.info.name) != y.info
-        ):
-            return False
         held = self._holding(x).order
         runs = sorted(
             _runs(x.shape, y.shape), key=lambda run: max(map(held.index, run[0]))
@@ -204,7 +192,6 @@ class _Rewriter:
         after = _completed([axis for _, run in runs for axis in run], y.shape)
         result = self._reshape(self._in(x, before), self._tensor(y, after))
         self._held[y] = _Held(result, after)
-        return True
 
     # Tensors
 
@@ -281,6 +268,12 @@ def _own(x: Tensor) -> Order:
 
 def _coding(info: TensorInfo) -> tuple[Any, ...]:
     return info.scale, info.zero_point, info.axis
+
+
+def _only_moves(layer: Layer) -> bool:
+    """Tell whether a layer's input and output have the same one scale, or none."""
+    (x,), (y,) = layer.operands, layer.outputs
+    return x.info.axis is None and _coding(x.info) == _coding(y.info)
 
 
 def _permuted(info: TensorInfo, order: Order) -> TensorInfo:

@@ -17,6 +17,7 @@ import numpy as np
 from opsapi.arrays import (
     FLOAT32,
     FLOAT64,
+    INT32,
     Array,
     Resident,
     Ties,
@@ -126,6 +127,9 @@ class ViaFloat(Rescale):
         real = FLOAT64 if target.holds_large_integers else FLOAT32
         product = reduce(np.multiply, (np.asarray(s, real) for s in scales))
         unit, seen = Resident(product), tap.point(product / target.scale / divisor)
+        plain = divisor == 1 and np.all((product == 1) & (target.scale == 1))
+        if plain and target.dtype == INT32:  # There is nothing to round.
+            return lambda steps: target.shifted(seen(steps))
 
         def encode(steps: Array) -> Array:
             x = astype(seen(steps), real) * unit.beside(steps)

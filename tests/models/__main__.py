@@ -5,7 +5,8 @@ import sys
 from itertools import chain
 from pathlib import Path
 
-from models.comparison import Comparison, Finding
+from models.comparison import Comparison
+from models.findings import Finding
 from models.onnx_comparison import OnnxComparison
 from opsapi import OpsapiError
 

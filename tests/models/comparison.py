@@ -9,53 +9,16 @@ outputs within 5e-2.
 
 from contextlib import suppress
 from itertools import combinations, filterfalse
-from typing import NamedTuple
 
 import numpy as np
 from differential.runtimes import RESOLVERS, Aborted, Refused, trace
 
 import opsapi
 from models.files import File
+from models.findings import Finding, distance, judged, magnitude
 from models.samples import photos, sample, shape_for
 
 BATCH = 7
-
-
-class Finding(NamedTuple):
-    check: str
-    passed: bool | None
-    """None if the runtime does not run the model."""
-    detail: str
-
-
-def distance(actual, expected):
-    """Return the largest difference, which is infinite if shapes or types differ."""
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return np.inf
-    unequal = ~((actual == expected) | (actual != actual) & (expected != expected))
-    gaps = np.abs(np.float64(actual[unequal]) - np.float64(expected[unequal]))
-    return np.nan_to_num(gaps, nan=np.inf).max(initial=0)
-
-
-def _size(x):
-    return np.abs(np.float64(x[np.isfinite(x)])).max(initial=0)
-
-
-def _judged(check, cases):
-    """Sum up cases of a label, our array, the runtime's, and the allowed distance."""
-    count, used = 0, None
-    for label, actual, expected, allowed in cases:
-        if (gap := distance(actual, expected)) > allowed:
-            kinds = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
-            how = " against ".join(kinds)
-            if actual.shape == expected.shape:
-                how = f"{np.mean(actual != expected):.3%} differ"
-            detail = f"{label}: {how}, by up to {gap:.3g} where {allowed:.3g} may"
-            return Finding(check, False, detail)
-        count += 1
-        used = max(used or 0, gap / allowed) if allowed else used
-    how = "are equal" if not used else f"use up to {used:.2g} of the tolerance"
-    return Finding(check, True, f"{count} arrays {how}")
 
 
 class Comparison:
@@ -105,24 +68,24 @@ class Comparison:
                 self.load(backend, arithmetic=runtime),
                 f"{runtime} {backend}",
             )
-            yield _judged(f"{label} outputs", self._outputs(model, answers, allowances))
+            yield judged(f"{label} outputs", self._outputs(model, answers, allowances))
             if exact:
-                found = _judged(
-                    f"{label} tensors", self._tensors(model, answers, exact)
-                )
+                found = judged(f"{label} tensors", self._tensors(model, answers, exact))
                 yield found
                 if not found.passed and runtime == "litert":
                     yield self._culprits(backend, answers)
             if self.rounds and runtime == "litert":
                 cases = self._operators(backend, self.samples[0], answers[0][1])
-                yield _judged(f"{label} operators", cases)
+                yield judged(f"{label} operators", cases)
             if self.file.stateful:
-                yield _judged(f"{label} state", self._in_sequence(model, runtime))
+                yield judged(f"{label} state", self._in_sequence(model, runtime))
 
     def _allowances(self, inputs, outputs):
         loose = [k in self.inexact for k in self.file.graph.outputs]
         if self.rounds or not any(loose):
-            return [5e-2 * _size(y) * k for y, k in zip(outputs, loose, strict=True)]
+            return [
+                5e-2 * magnitude(y) * k for y, k in zip(outputs, loose, strict=True)
+            ]
         sets = []
         for runtime in RESOLVERS:
             with suppress(Refused, Aborted):
@@ -132,7 +95,7 @@ class Comparison:
             for k in self.outputs
         ]
         return [
-            loose[k] * max(1e-6 + 1e-4 * _size(outputs[k]), 4 * spreads[k])
+            loose[k] * max(1e-6 + 1e-4 * magnitude(outputs[k]), 4 * spreads[k])
             for k in self.outputs
         ]
 
@@ -166,7 +129,7 @@ class Comparison:
                 results = opsapi.load(cut[0], backend=backend).execute(*cut[1])
                 share = 5e-2 if self.file.name(operator) in ("WHILE", "IF") else 1e-4
                 for k, y in zip(operator.outputs, results, strict=True):
-                    allowed = (1e-6 + share * _size(y)) * (y.dtype.kind == "f")
+                    allowed = (1e-6 + share * magnitude(y)) * (y.dtype.kind == "f")
                     yield self.file.where(k), y, values[k], allowed
 
     def _in_sequence(self, model, runtime):
@@ -196,8 +159,8 @@ class Comparison:
             ours = model.execute(*inputs.values())
             for name, y, wanted in zip(names, ours, theirs, strict=True):
                 share = 5e-2 if self.inexact or signature.subgraphIndex else 0
-                cases.append((name, y, wanted, share * _size(wanted)))
-            yield _judged(f"signature {key}", cases)
+                cases.append((name, y, wanted, share * magnitude(wanted)))
+            yield judged(f"signature {key}", cases)
 
     def batches(self):
         """Require the same bits of stacked samples as of single ones."""
@@ -212,4 +175,4 @@ class Comparison:
                 (f"output {k}", stacked[k], np.concatenate(np.atleast_1d(*parts)), 0)
                 for k, parts in enumerate(apart)
             )
-            yield _judged(f"batch {backend}", cases)
+            yield judged(f"batch {backend}", cases)

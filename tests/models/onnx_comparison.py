@@ -3,11 +3,14 @@
 Float outputs may differ by 1e-6 plus 1e-4 of their largest size or, if that is more,
 by four times the distance between the runtime's optimizations on and off. In a
 quantized model each layer must be within one step, or 1e-4, given the runtime's inputs.
-One step there grows on its way, so of the outputs only the root mean square of the
-difference is held, to 5e-2 of theirs.
+One flipped code grows on its way, so of the outputs only the root mean square of the
+difference is held: to 5e-2 of theirs or, if that is more, to twice the most that the
+runtime's own move when the float weights change by an ulp.
 
 A model's inputs are photos and noise, or the arrays of each ``NAME.*.npz`` beside it.
 """
+
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -15,7 +18,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import opsapi
-from models.comparison import Finding, _judged, _size, distance
+from models.findings import Finding, distance, judged, magnitude
 from models.samples import photos, sample
 
 LENGTHS = (64, 96, 32, 128)
@@ -42,12 +45,8 @@ def is_codes(x):
     return x.dtype.kind in "iu" and x.dtype.itemsize <= 2
 
 
-def _rms(x):
-    return np.sqrt(np.mean(np.float64(x).ravel() ** 2, keepdims=True))
-
-
 def allowance(y):
-    return 1e-6 + 1e-4 * _size(y) if y.dtype.kind == "f" else int(is_codes(y))
+    return 1e-6 + 1e-4 * magnitude(y) if y.dtype.kind == "f" else int(is_codes(y))
 
 
 class OnnxComparison:
@@ -86,25 +85,30 @@ class OnnxComparison:
             yield Finding("onnxruntime", None, str(error)[:100])
             return
         layers = list(self._layers()) if self.quantized else []
+        variant = self._nudged() if self.quantized else self.path
+        others = [
+            in_runtime(variant, x, optimized=self.quantized) for x in self.samples
+        ]
+        cases = _quantized_outputs if self.quantized else _float_outputs
         for backend in self.backends:
             model = opsapi.load(self.path, backend=backend)
-            label = f"onnxruntime {backend}"
-            yield _judged(f"{label} outputs", self._outputs(model, answers))
+            ours, label = (
+                [model.execute(**x) for x in self.samples],
+                f"onnxruntime {backend}",
+            )
+            yield judged(f"{label} outputs", cases(_together(ours, answers, others)))
             if layers:
-                yield _judged(f"{label} layers", _each(layers, backend))
+                yield judged(f"{label} layers", _each(layers, backend))
 
-    def _outputs(self, model, answers):
-        for n, inputs in enumerate(self.samples):
-            ours = model.execute(**inputs)
-            plain = in_runtime(self.path, inputs, optimized=False)
-            for k, (y, theirs) in enumerate(zip(ours, answers[n], strict=True)):
-                label = f"sample {n}, output {k}"
-                if self.quantized and y.shape == theirs.shape:
-                    gap = _rms(np.float64(y) - theirs)
-                    yield label, gap, np.zeros(1), 5e-2 * _rms(theirs).item()
-                else:
-                    allowed = max(allowance(theirs), 4 * distance(plain[k], theirs))
-                    yield label, y, theirs, allowed * (y.dtype.kind == "f")
+    def _nudged(self):
+        """Move each float weight by an ulp. Short tensors may be sizes, and stay."""
+        model = deepcopy(self.file)
+        for tensor in model.graph.initializer:
+            if tensor.data_type == tensor.FLOAT and np.prod(tensor.dims) > 8:
+                x = numpy_helper.to_array(tensor)
+                x = np.nextafter(x, x * np.float32(self.rng.choice([0, 2], x.shape)))
+                tensor.CopyFrom(numpy_helper.from_array(x, tensor.name))
+        return model
 
     def _layers(self):
         """Cut out each layer, with its inputs and outputs for each sample."""
@@ -143,6 +147,37 @@ class OnnxComparison:
         return helper.make_model(
             graph, opset_imports=self.file.opset_import, ir_version=self.file.ir_version
         )
+
+
+def _together(*runs):
+    """List each output's label, and its array in each of the runs of the samples."""
+    return [
+        (f"sample {n}, output {k}", *arrays)
+        for n, outputs in enumerate(zip(*runs, strict=True))
+        for k, arrays in enumerate(zip(*outputs, strict=True))
+    ]
+
+
+def _float_outputs(outputs):
+    for label, ours, theirs, other in outputs:
+        allowed = max(allowance(theirs), 4 * distance(other, theirs))
+        yield label, ours, theirs, allowed * (theirs.dtype.kind == "f")
+
+
+def _quantized_outputs(outputs):
+    own = max(_share(other, theirs) for _, _, theirs, other in outputs)
+    for label, ours, theirs, _ in outputs:
+        share = np.array([_share(ours, theirs)])
+        yield f"{label}, in relative RMS", share, np.zeros(1), max(5e-2, 2 * own)
+
+
+def _share(actual, expected):
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return np.inf
+    gap, size = map(
+        np.linalg.norm, (np.float64(actual) - expected, np.float64(expected))
+    )
+    return gap / max(size, 1e-6)
 
 
 def _group(node, makers):
