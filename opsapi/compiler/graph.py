@@ -72,6 +72,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "min": np.minimum,
     "max": np.maximum,
+    "ldexp": lambda x, k: np.ldexp(x, k.astype(int)),  # k is whole; see the emitter.
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opsapi.arrays import (
+    INT32,
     Array,
     astype,
     checks,
@@ -25,7 +26,7 @@ __all__ = ["log_softmax", "softmax"]
 def softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
     """Compute ``exp(beta * x) / sum(exp(beta * x))`` along an axis.
 
-    The maximum is subtracted first, so nothing overflows, and the sum is taken in
+    The maximum is subtracted first, so nothing overflows, and a long sum is taken in
     float64. ``beta`` is at least 0. The result has the type of ``x``.
     """
     weights = namespace(x).exp(_exponents(x, beta, axis))
@@ -41,8 +42,8 @@ def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
     # One maximum's term of 1 is kept out of the sum, where it would drown the others.
     top = exponents == 0
     rest = _sum(xp.where(top, 0.0, xp.exp(exponents)), axis)
-    ties = _sum(astype(top, dtype_of(rest)), axis) - 1
-    return astype(exponents - xp.log1p(rest + ties), dtype_of(x))
+    ties = total(astype(top, INT32), axes=(axis % x.ndim,), dtype=INT32) - 1
+    return astype(exponents - xp.log1p(rest + astype(ties, dtype_of(rest))), dtype_of(x))
 
 
 def checked_beta(beta: float) -> float:
@@ -59,4 +60,7 @@ def _exponents(x: Array, beta: float, axis: int) -> Array:
 
 
 def _sum(x: Array, axis: int) -> Array:
-    return astype(total(x, axes=(axis % x.ndim,), dtype=widest_float(x)), dtype_of(x))
+    # Every library sums a row in many separate parts, so a short one does not drift.
+    short = axis % x.ndim == x.ndim - 1 and x.shape[axis] <= 4096
+    wide = dtype_of(x) if short else widest_float(x)
+    return astype(total(x, axes=(axis % x.ndim,), dtype=wide), dtype_of(x))

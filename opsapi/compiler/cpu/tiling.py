@@ -40,6 +40,7 @@ from opsapi.compiler.schedule.ir import (
 _MOST_TILE_INSTRUCTIONS = 192
 _MOST_UNROLLED = 8
 _LOOP_COST = 3
+_LONG_CHAIN, _CHAINS = 12, 4
 
 
 def _full_lanes(value: Expr, unit: VectorUnit) -> tuple[int, int]:
@@ -162,8 +163,9 @@ def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:
         return e
     lanes, widest = _full_lanes(e, unit)
     length = e.detail[1][-1].extent
-    if length >= 16 * lanes and len(usual_operations(e)) < 12:
-        lanes = max(lanes, 4 * unit.bytes // widest)  # Four sums hide their latency.
+    narrowest = unit.bytes // lanes
+    if length >= 16 * lanes or (len(usual_operations(e)) >= _LONG_CHAIN and length % (_CHAINS * lanes) == 0):
+        lanes = max(lanes, _CHAINS * unit.bytes // min(widest, max(narrowest, 4)))
     return reductions.across_lanes(
         e, min(lanes, power_of_two_up_to(length)), Index(), 1
     )
@@ -173,7 +175,9 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
     """Yield the tiles that a stage could use, with the instructions per element."""
     full, widest = _full_lanes(stage.value, unit)
     operations, loads = len(usual_operations(stage.value)), stage.value.parts("load")
-    run = contiguous_axes(stage)
+    # A long chain of steps waits on itself, unless each step takes several registers.
+    wanted = _CHAINS if operations >= _LONG_CHAIN and stage.depth == 1 else 1
+    full, run = max(full, wanted * unit.bytes // widest), contiguous_axes(stage)
     boxes = [run[k:] for k in reversed(range(len(run)))]
     for axes, lanes in product(boxes, [full >> k for k in range(full.bit_length())]):
         length, row = axes[0].extent, math.prod(axis.extent for axis in axes[1:])
@@ -182,6 +186,7 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
         if row > most * lanes or row * length < lanes:
             continue
         reading = sum(_reading(load, axes, lanes, unit) for load in loads)
+        reading += operations * max(wanted - registers, 0) / (2 * _CHAINS)
         for vectors in range(1, most + 1):
             shape = _Shape(axes, min(vectors * lanes // row, length), lanes)
             if shape.rows * row >= lanes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opsapi.arrays import DType
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.emit.builder import Builder, Value
+from opsapi.compiler.emit.builder import Builder, Value, constant
 
 _PACKS = {32: "llvm.x86.avx2.pack{}", 64: "llvm.x86.avx512.pack{}.512"}
 _SHUFFLES = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
@@ -45,6 +45,13 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
     order = np.arange(parts[0].lanes).reshape(register_bytes // 16, -1, 4)
     picks = order.swapaxes(0, 1).ravel().tolist()
     return b.concatenate([b.shuffle(part, picks) for part in parts])
+
+
+def ldexp(b: Builder, args: Sequence[Value], lanes: int) -> Value:
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if lanes == 16 else 'd'}.512"
+    plain = constant(-1, f"i{lanes}"), constant(4, "i32")  # No mask, and no rounding mode.
+    pairs = zip(*(_registers(b, v, lanes) for v in args), strict=True)
+    return b.concatenate([b.call(name, x.element, lanes, x, k, x, *plain) for x, k in pairs])
 
 
 def high(b: Builder, args: Sequence[Value], register_bytes: int) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opsapi.arrays import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_float, limits
 from opsapi.compiler.emit.builder import Builder, Value, constant
 
@@ -71,6 +73,8 @@ def pointwise(
             first, second = (b.convert("sext", y, "i64") for y in args[:2])
             total = b.binary("add", b.binary("mul", first, second), args[2])
             return b.convert("trunc", b.binary("ashr", total, 32), "i32")
+        case "ldexp":
+            return _ldexp(b, x, args[1], source)
         case "bitcast":
             return b.convert("bitcast", x, element(result))
         case "neg" if is_float(source):
@@ -91,6 +95,19 @@ def _extreme(b: Builder, op: str, x: Value, y: Value) -> Value:
     result = b.select(beats, y, x)
     # LLVM folds this away when y is a constant.
     return b.select(b.binary("fcmp uno", y, y), y, result)
+
+
+def _ldexp(b: Builder, x: Value, k: Value, dtype: DType) -> Value:
+    """Multiply by two halves of ``2**k``, each of which must be a normal number."""
+    info, integer = np.finfo(dtype), f"i{8 * dtype.itemsize}"
+    # With this added, the lowest bits count k and both halves' biases.
+    origin = constant(1.5 * 2.0**info.nmant + 2 * (info.maxexp - 1), k.element)
+    both = b.convert("bitcast", b.binary("fadd", k, origin), integer)
+    half = b.binary("lshr", both, 1)
+    for exponent in half, b.binary("sub", both, half):
+        power = b.convert("bitcast", b.binary("shl", exponent, info.nmant), x.element)
+        x = b.binary("fmul", x, power)
+    return x
 
 
 def _cast(b: Builder, x: Value, source: DType, result: DType) -> Value:

@@ -1,6 +1,6 @@
 """Exponentials, logarithms and their kin, from arithmetic alone, to within 4 ulp.
 
-Each reduces its argument to a short interval and sums a Taylor series there, so it
+Each reduces its argument to a short interval and sums a series there, so it
 vectorizes, and needs no math library on any target.
 """
 
@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
-from opsapi.arrays import FLOAT32, FLOAT64, INT32, is_float
+from opsapi.arrays import FLOAT32, FLOAT64, INT32, DType, is_float
 from opsapi.compiler import graph
 from opsapi.compiler.trace import elementwise as xp
 from opsapi.compiler.trace.array import Tracer, bitcast, lift
@@ -71,31 +72,32 @@ def _log_in_two_parts(value: float, bits: int) -> tuple[float, float]:
 _LN2 = {FLOAT32: _log_in_two_parts(2, 15), FLOAT64: _log_in_two_parts(2, 36)}
 
 
-def _power_of_two(k: Tracer, like: Tracer) -> Tracer:
-    info = np.finfo(like.dtype)
-    return bitcast((k + (info.maxexp - 1)) << info.nmant, like.dtype)
-
-
-def _exp_parts(x: Tracer, tail: Tracer | None = None) -> tuple[Tracer, Tracer]:
-    """Return ``k`` and ``q`` such that ``exp(x + tail) == 2**k * (1 + q)``."""
+def _reduced(x: Tracer, tail: Tracer | None = None) -> tuple[Tracer, Tracer]:
+    """Return a whole ``k`` and a small ``r`` with ``x + tail == k * log(2) + r``."""
     info = np.finfo(x.dtype)
     x = xp.clip(x, (info.minexp - info.nmant - 2) * 0.7, info.maxexp * 0.7)
-    # Adding this pushes the fraction out of the significand, and leaves k in it.
+    # Adding this pushes the fraction out of the significand.
     shifter = cast(1.5 * 2.0**info.nmant, x.dtype)
-    shifted = apply("muladd", x, math.log2(math.e), shifter)
-    k = shifted - shifter
+    k = apply("muladd", x, math.log2(math.e), shifter) - shifter
     coarse, fine = _LN2[x.dtype]
     r = apply("muladd", k, -fine, apply("muladd", k, -coarse, x))
-    r = r if tail is None else r + tail
-    degree = 7 if x.dtype == FLOAT32 else 13
-    series = polynomial(r, [1 / math.factorial(n) for n in range(2, degree + 1)])
-    return bits_of(shifted) - bits_of(shifter), apply("muladd", series, r * r, r)
+    return k, r if tail is None else r + tail
+
+
+@cache
+def _series(dtype: DType) -> list[float]:
+    """Return the coefficients of ``(exp(r) - 1 - r) / r**2``."""
+    taylor = [1 / math.factorial(n) for n in range(2, 14)]
+    if dtype == FLOAT64:
+        return taylor
+    # Cut as a Chebyshev series, it needs one term fewer.
+    series = Polynomial(taylor).convert([-0.35, 0.35], Chebyshev).cutdeg(4)
+    return series.convert(kind=Polynomial).coef.tolist()
 
 
 def _exp(x: Tracer, tail: Tracer | None = None) -> Tracer:
-    k, q = _exp_parts(x, tail)
-    half = k >> 1  # 2**k alone may be out of range where the result is not.
-    return (1 + q) * _power_of_two(half, x) * _power_of_two(k - half, x)
+    k, r = _reduced(x, tail)
+    return apply("ldexp", polynomial(r, [1, 1, *_series(x.dtype)]), k)
 
 
 @elementwise("f")
@@ -105,11 +107,10 @@ def exp(x: Tracer) -> Tracer:
 
 @elementwise("f")
 def expm1(x: Tracer) -> Tracer:
-    k, q = _exp_parts(xp.maximum(x, -50))
-    half = k >> 1
-    scale = _power_of_two(k - half, x)
-    scaled = apply("muladd", q, scale, scale - _power_of_two(-half, x))
-    return where(x == 0, x, scaled * _power_of_two(half, x))
+    k, r = _reduced(xp.maximum(x, -50))
+    q = apply("muladd", polynomial(r, _series(x.dtype)), r * r, r)
+    rest = 1 - apply("ldexp", cast(1, x.dtype), -k)
+    return where(x == 0, x, apply("ldexp", q + rest, k))
 
 
 def _decomposed(x: Tracer) -> tuple[Tracer, Tracer]:
