@@ -135,3 +135,22 @@ def test_both_operands_may_be_inputs(shape, transposed, dtype):
     assert_same_bits(
         opsapi.jit(product)(fenced(a, True), fenced(b, True)), product(a, b)
     )
+
+
+@pytest.mark.parametrize("seed", range(2 * SEEDS))
+def test_channels_may_come_first_and_zero_points_may_be_computed(seed):
+    rng, dtype = np.random.default_rng(seed), ("int8", "float32")[seed % 2]
+    (batch, size, stride), sides = rng.integers(1, 4, 3), rng.integers(3, 20, 2)
+    inputs, outputs = rng.choice([3, 8, 20, 48], 2)
+    x = rng.integers(-128, 128, (batch, inputs, *sides)).astype(dtype)
+    zero = rng.integers(-128, 128, (batch, 1, 1, 1)).astype(dtype)
+    weights = rng.integers(-9, 10, (outputs, inputs, size, size)).astype(dtype)
+
+    def convolve(x, zero):
+        xp = opsapi.arrays.namespace(x, zero)
+        if dtype == "int8":
+            x, zero = xp.astype(x, xp.int16), xp.astype(zero, xp.int16)
+        x = x - zero if seed % 4 < 2 else x
+        return ops.conv2d(x, weights, stride=stride, padding="same", layout="NCHW")
+
+    assert_same_bits(opsapi.jit(convolve)(x, zero), convolve(x, zero))

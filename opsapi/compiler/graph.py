@@ -240,6 +240,13 @@ def reshape(source: Node, shape: Shape) -> Node:
     return view(source, shape, unflatten(flat, source.shape))
 
 
+def permuted(source: Node, order: Sequence[int]) -> Node:
+    """Make the axes of the result those of the source, in this order."""
+    shape = tuple(source.shape[axis] for axis in order)
+    own = dict(zip(order, axes_of(shape), strict=True))
+    return view(source, shape, [own[axis].index for axis in range(len(shape))])
+
+
 def unreshaped(node: Node) -> Node:
     """Return the node that has the same elements in the same order, and is no view."""
     while node.op == "view" and node.size == node.args[0].size:

@@ -43,7 +43,9 @@ def log_softmax(x: Array, /, *, beta: float = 1.0, axis: int = -1) -> Array:
     top = exponents == 0
     rest = _sum(xp.where(top, 0.0, xp.exp(exponents)), axis)
     ties = total(astype(top, INT32), axes=(axis % x.ndim,), dtype=INT32) - 1
-    return astype(exponents - xp.log1p(rest + astype(ties, dtype_of(rest))), dtype_of(x))
+    return astype(
+        exponents - xp.log1p(rest + astype(ties, dtype_of(rest))), dtype_of(x)
+    )
 
 
 def checked_beta(beta: float) -> float:

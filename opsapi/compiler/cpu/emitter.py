@@ -59,7 +59,11 @@ class CpuEmitter(Emitter):
         register = self.unit.bytes
         if e.op == "saturate" and x86.can_pack(args[0].lanes, e.dtype, register):
             return x86.packed(self.b, args[0], e.dtype, register)
-        if e.op == "ldexp" and register == 64 and args[1].lanes * e.dtype.itemsize >= 64:
+        if (
+            e.op == "ldexp"
+            and register == 64
+            and args[1].lanes * e.dtype.itemsize >= 64
+        ):
             return x86.ldexp(self.b, self.b.matched(*args), 64 // e.dtype.itemsize)
         if e.op == "high" and self.unit.x86 and args[0].lanes > 2:
             return x86.high(self.b, self.b.matched(*args), register)

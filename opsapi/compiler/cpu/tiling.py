@@ -164,7 +164,9 @@ def _shared_by_lanes(e: Expr, unit: VectorUnit) -> Expr:
     lanes, widest = _full_lanes(e, unit)
     length = e.detail[1][-1].extent
     narrowest = unit.bytes // lanes
-    if length >= 16 * lanes or (len(usual_operations(e)) >= _LONG_CHAIN and length % (_CHAINS * lanes) == 0):
+    if length >= 16 * lanes or (
+        len(usual_operations(e)) >= _LONG_CHAIN and length % (_CHAINS * lanes) == 0
+    ):
         lanes = max(lanes, _CHAINS * unit.bytes // min(widest, max(narrowest, 4)))
     return reductions.across_lanes(
         e, min(lanes, power_of_two_up_to(length)), Index(), 1

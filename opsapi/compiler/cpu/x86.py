@@ -49,9 +49,14 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
 
 def ldexp(b: Builder, args: Sequence[Value], lanes: int) -> Value:
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if lanes == 16 else 'd'}.512"
-    plain = constant(-1, f"i{lanes}"), constant(4, "i32")  # No mask, and no rounding mode.
+    plain = (
+        constant(-1, f"i{lanes}"),
+        constant(4, "i32"),
+    )  # No mask, and no rounding mode.
     pairs = zip(*(_registers(b, v, lanes) for v in args), strict=True)
-    return b.concatenate([b.call(name, x.element, lanes, x, k, x, *plain) for x, k in pairs])
+    return b.concatenate(
+        [b.call(name, x.element, lanes, x, k, x, *plain) for x, k in pairs]
+    )
 
 
 def high(b: Builder, args: Sequence[Value], register_bytes: int) -> Value:

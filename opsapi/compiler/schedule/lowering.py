@@ -154,24 +154,11 @@ class _Lowering:
         inside = tuple(before for before, _ in widths)
         for part, corner in _boxes(source, inside):
             self._copy(store, part, buffer, corner=corner)
-        value = literal(graph.scalar(fill), store.dtype)
         for axis, (before, after) in enumerate(widths):
             for start, width in (0, before), (store.shape[axis] - after, after):
                 shape = (*source.shape[:axis], width, *store.shape[axis + 1 :])
-                axes, use = self._begin(shape, self._steps[store])
-                corner = (*inside[:axis], start, *[0] * len(shape))
-                box = tuple(i + n for i, n in zip(use.indices, corner, strict=False))
-                if width:
-                    self._define(
-                        _Definition(
-                            store,
-                            use.step,
-                            axes,
-                            Access(buffer, box),
-                            [],
-                            lambda: value,
-                        )
-                    )
+                corner = (*inside[:axis], start, *[0] * (len(shape) - axis - 1))
+                self._copy(store, fill, buffer, corner=corner, shape=shape)
 
     def _fill_scan(self, scan: Node) -> None:
         step, count = scan.detail
@@ -212,17 +199,23 @@ class _Lowering:
         corner: Sequence[int] = (),
         first: Index | None = None,
         step: Var | None = None,
+        shape: Shape | None = None,
     ) -> Use:
-        """Add a stage that writes a node to a box, or at one index of a first axis."""
-        axes, use = self._begin(node.shape, step or self._steps[owner])
+        """Add a stage that writes a node to a box, or at one index of a first axis.
+
+        The box may be of a ``shape`` that the node broadcasts to.
+        """
+        shape = node.shape if shape is None else shape
+        axes, use = self._begin(shape, step or self._steps[owner])
         box = [
             i + start
             for i, start in zip(use.indices, corner or repeat(0), strict=False)
         ]
         target = Access(buffer, tuple(box) if first is None else (first, *box))
-        if node.size:
+        if 0 not in shape:
+            operands = _broadcast([node], use)
             self._define(
-                _Definition(owner, use.step, axes, target, [(node, use)], lambda x: x)
+                _Definition(owner, use.step, axes, target, operands, lambda x: x)
             )
         return use
 

@@ -6,8 +6,8 @@ from opsapi.compiler.graph import Graph
 from opsapi.compiler.simplify import scaling, staging
 from opsapi.compiler.simplify.abilities import Abilities
 from opsapi.compiler.simplify.halves import expand_halves
-from opsapi.compiler.simplify.operands import Rebaser
 from opsapi.compiler.simplify.ranges import Ranges
+from opsapi.compiler.simplify.rebasing import Rebaser
 from opsapi.compiler.simplify.rewriting import rewrite
 from opsapi.compiler.simplify.rules import LAST_RULES, RULES
 from opsapi.compiler.simplify.speculation import expand_rounding

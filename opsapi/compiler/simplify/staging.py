@@ -10,7 +10,7 @@ import numpy as np
 from opsapi.arrays import INT32, is_integer
 from opsapi.compiler import graph
 from opsapi.compiler.dag import fold, postorder
-from opsapi.compiler.graph import Graph, Node, Storage, constant, pointwise, scalar
+from opsapi.compiler.graph import Graph, Node, Storage, constant, pointwise
 from opsapi.compiler.simplify.ranges import Ranges
 
 _MOST_FLOAT_OPERATIONS = 10
@@ -25,9 +25,7 @@ def staged(source: Graph) -> Graph:
         for arg in dict.fromkeys(node.args):
             users[arg].append(node)
     stores = {
-        node: [
-            user for user in users[node] if user.op == "store" and user.args[0] is node
-        ]
+        node: [user for user in users[node] if _is_shared_store(user, node)]
         for node in order
     }
     position = {node: k for k, node in enumerate(order)}
@@ -42,7 +40,7 @@ def staged(source: Graph) -> Graph:
     made: dict[Node, Node] = {}
 
     def visit(node: Node, args: tuple[Node, ...]) -> Node:
-        if node.op == "store":
+        if node.op == "store" and node in stores[node.args[0]]:
             main = made[node.args[0]]
             if _serves(main, node):
                 return _box(main, node.detail, node.shape)
@@ -92,6 +90,11 @@ def _epilogue(
     return last
 
 
+def _is_shared_store(user: Node, node: Node) -> bool:
+    """A store whose halo is computed waits for that, so it serves no one else."""
+    return user.op == "store" and user.args[0] is node and user.args[1].op == "constant"
+
+
 def _is_narrow(node: Node) -> bool:
     return is_integer(node.dtype) and node.dtype.itemsize < 4
 
@@ -105,7 +108,7 @@ def _in_memory(node: Node) -> bool:
 
 
 def _alike(main: Node, other: Node) -> bool:
-    fills = [scalar(n.args[1]).tobytes() for n in (main, other) if n.detail.padded]
+    fills = [n.args[1] for n in (main, other) if n.detail.padded]
     same = main.dtype == other.dtype and main.detail.shift == other.detail.shift
     return same and len(set(fills)) <= 1
 

@@ -92,7 +92,7 @@ def _series(dtype: DType) -> list[float]:
         return taylor
     # Cut as a Chebyshev series, it needs one term fewer.
     series = Polynomial(taylor).convert([-0.35, 0.35], Chebyshev).cutdeg(4)
-    return series.convert(kind=Polynomial).coef.tolist()
+    return list(map(float, series.convert(kind=Polynomial).coef))
 
 
 def _exp(x: Tracer, tail: Tracer | None = None) -> Tracer:

@@ -73,8 +73,11 @@ def dynamic_range(
     @quietly
     def run(values: Array, codes: Array, *bias: Array) -> tuple[Array]:
         xp = namespace(values)
-        steps, scale = _quantized(xp.reshape(values, samples.view), quantize)
-        exact = seen(operator(xp.reshape(steps, x.shape), codes, dtype=wide))
+        *parts, scale = _quantized(xp.reshape(values, samples.view), quantize)
+        levels, zero = (
+            xp.reshape(xp.broadcast_to(part, samples.view), x.shape) for part in parts
+        )
+        exact = seen(operator(levels - zero, codes, dtype=wide))
         sums = astype(exact, FLOAT32)
         scale, other = xp.reshape(scale, samples.scales), weight_scale.beside(sums)
         if rule.scaling == "input first":
@@ -91,48 +94,49 @@ def dynamic_range(
     return run
 
 
-def _quantized(x: Array, quantize: Quantizer) -> tuple[Array, Array]:
-    """Quantize along axis 1. Return the codes less their zero point, and the scales."""
+def _quantized(x: Array, quantize: Quantizer) -> tuple[Array, ...]:
+    """Quantize along axis 1. Return the codes, their zero points and their scales."""
     xp = namespace(x)
     low = clamp(extreme(x, operation="min", axes=(1,)), -np.inf, 0.0)
     high = clamp(extreme(x, operation="max", axes=(1,)), 0.0, np.inf)
     # Any range will do for zeros. NaN or infinity spoils a part through its scale.
     high = xp.where(low == high, filled((), 1.0, like=x), high)
-    steps, scale = quantize(x, low, high)
-    return astype(xp.where(xp.isnan(steps), filled((), 0, like=x), steps), INT16), scale
+    *parts, scale = quantize(x, low, high)
+    numbers = (xp.where(xp.isnan(v), filled((), 0, like=x), v) for v in parts)
+    return (*(astype(clamp(v, -128.0, 127.0), INT16) for v in numbers), scale)
 
 
 def _over(numerator: float, x: Array) -> Array:
     return divide(filled((), numerator, like=x), x)
 
 
-def _symmetric(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _symmetric(x: Array, low: Array, high: Array) -> tuple[Array, ...]:
     reach = namespace(x).maximum(-low, high)
     codes = clamp(nearest(x * _over(127, reach), ties="away"), -127.0, 127.0)
-    return codes, divide(reach, filled((), 127, like=x))
+    return codes, filled((), 0, like=x), divide(reach, filled((), 127, like=x))
 
 
-def _asymmetric(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _asymmetric(x: Array, low: Array, high: Array) -> tuple[Array, ...]:
     span, low, high = (astype(value, FLOAT64) for value in (high - low, low, high))
     step = divide(span, filled((), 255, like=span))
     below, above = divide(low, step), divide(high, step)
     zero = namespace(x).where(128 - below < 127 + above, -128 - below, 127 - above)
     zero, scale = astype(nearest(zero, ties="away"), FLOAT32), astype(step, FLOAT32)
     codes = nearest(x * _over(1, scale), ties="away") + zero
-    return clamp(codes, -128.0, 127.0) - zero, scale
+    return codes, zero, scale
 
 
-def _asymmetric_to_even(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _asymmetric_to_even(x: Array, low: Array, high: Array) -> tuple[Array, ...]:
     inverse = _over(255, high - low)
     below, above = low * inverse, high * inverse
     from_below = (below - 128) + (above + 127) > 0
     zero = namespace(x).where(from_below, -128 - below, 127 - above)
     zero = nearest(clamp(zero, -128.0, 127.0), ties="even")
     codes = nearest(x * inverse, ties="even") + zero
-    return clamp(codes, -128.0, 127.0) - zero, _over(1, inverse)
+    return codes, zero, _over(1, inverse)
 
 
-Quantizer = Callable[[Array, Array, Array], tuple[Array, Array]]
+Quantizer = Callable[[Array, Array, Array], tuple[Array, ...]]
 _QUANTIZERS: dict[str, Quantizer] = {
     "symmetric": _symmetric,
     "asymmetric": _asymmetric,

@@ -91,7 +91,11 @@ def _reads_in_place(product: Product, shape: Shape, unit: VectorUnit) -> bool:
     ):
         return False
     few = product.stage.size // shape.column.extent <= _FEW_ROWS
-    return few or shape.spread > 1 or product.right.buffer.nbytes <= unit.near_bytes
+    buffer, axes = product.right.buffer, (*product.stage.axes, *product.loops)
+    overlaps = (
+        size(a for a in axes if a in product.right.offset.variables) > buffer.size
+    )
+    return few or overlaps or shape.spread > 1 or buffer.nbytes <= unit.near_bytes
 
 
 def _with_sum(
