@@ -147,6 +147,33 @@ def test_layouts_and_fusion_do_not_hide_a_match():
     assert min(k.own.snr for k in back.layers) > 120
 
 
+def test_a_range_that_stands_for_a_relu_is_not_clipping():
+    net, layer = Network(), workloads.Convolution2d(layout="NHWC")
+    x = net.add(layer, net.input(TensorInfo((1, 6, 6, 6), "float32")), WEIGHTS[0])
+    x = net.add(workloads.Activation(function="relu"), x)
+    net.output(net.add(layer, x, WEIGHTS[1]), net.add(layer, x, WEIGHTS[2]))
+    model = Network()
+    x = model.input(TensorInfo((1, 6, 6, 6), "int8", scale=1 / 127))
+    x = model.add(
+        layer, x, Constant(CODES[0], scale=WEIGHT_SCALE), quantized=(0.02, -128)
+    )
+    for k, scale in (1, 0.02), (2, 1):
+        weights = Constant(CODES[k], scale=WEIGHT_SCALE)
+        model.output(model.add(layer, x, weights, quantized=(scale, 0)))
+    result = opsapi.compare(net, model, X)
+    assert (result.layers[1].clipped, result.worst.position) == (0, 2)
+    assert result.layers[1].own.max_steps < 0.6 and not result.only_in_model
+
+
+def test_layers_that_lead_nowhere_are_left_out():
+    net, layer = Network(), workloads.Convolution2d(layout="NHWC", activation="relu")
+    x = net.input(TensorInfo((1, 6, 6, 6), "float32"))
+    net.add(layer, x, WEIGHTS[0], name="a")
+    net.output(net.add(layer, x, WEIGHTS[0], name="used"))
+    result = opsapi.compare(chain(), net, X)
+    assert [(k.name, k.matched_by) for k in result.layers] == [("used", "structure")]
+
+
 def test_either_sides_inputs_will_do():
     codes = np.int8(X * 127)
     by_codes = opsapi.compare(chain(), chain(SCALES), codes)

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from opsapi.network import Deferred, If, Layer, Network, Tensor, While
+from opsapi.network.evaluation import needed
 from opsapi.network.stretches import last_uses
+
+
+def used_layers(network: Network) -> set[Layer]:
+    """Find the layers that the outputs or the state depend on.
+
+    A reader that fuses operators keeps others, so that every tensor can be recorded.
+    """
+    return set(needed([*network.outputs, *network.state.values()], lambda _: False)[0])
 
 
 def multiply_adds(layers: Iterable[Layer]) -> int | None:
@@ -27,10 +36,10 @@ def _of_layer(layer: Layer) -> int | None:
     if isinstance(descriptor, Deferred):
         return None
     if isinstance(descriptor, If):
-        sides = [multiply_adds(net.layers) for net in _inner(layer)]
+        sides = [multiply_adds(used_layers(net)) for net in _inner(layer)]
         return None if None in sides else max(side or 0 for side in sides)
     if isinstance(descriptor, While):
-        each = multiply_adds(k for net in _inner(layer) for k in net.layers)
+        each = multiply_adds(k for net in _inner(layer) for k in used_layers(net))
         counted = descriptor.condition is None and descriptor.trips is not None
         return each and (each * (descriptor.trips or 0) if counted else None)
     if not hasattr(descriptor, "multiply_adds"):
@@ -50,7 +59,7 @@ def constant_bytes(network: Network) -> int:
 
 
 def _constants(network: Network) -> Iterator[Tensor]:
-    for layer in network.layers:
+    for layer in used_layers(network):
         yield from (x for x in layer.operands if x.stored is not None)
         for net in _inner(layer):
             yield from _constants(net)
@@ -63,13 +72,15 @@ def live_bytes(network: Network) -> list[int]:
     """
     starts = [variable.start for variable in network.variables.values()]
     kept = [*network.outputs, *network.state.values()]
+    used = used_layers(network)
+    made = {y for layer in used for y in layer.outputs if not y.decided}
     reads = [
-        [*(x for layer in node.layers for x in layer.operands), *node.outputs]
+        [*(x for k in node.layers if k in used for x in k.operands), *node.outputs]
         for node in network.nodes
     ]
     live, totals = {x: _bytes(x) for x in (*network.inputs, *starts)}, []
     for node, spent in zip(network.nodes, last_uses(reads, kept), strict=True):
-        live |= {y: _bytes(y) for y in node.outputs if not y.decided}
+        live |= {y: _bytes(y) for y in node.outputs if y in made}
         totals.append(sum(live.values()))
         for tensor in spent:
             live.pop(tensor, None)

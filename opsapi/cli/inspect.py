@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from opsapi.analysis.costs import constant_bytes, live_bytes, multiply_adds
+from opsapi.analysis.costs import constant_bytes, live_bytes, multiply_adds, used_layers
 from opsapi.arrays import Array, Shape
 from opsapi.backends import chosen_backends, get_backend
 from opsapi.backends.registry import backend_names
@@ -90,7 +90,7 @@ def _interface(model: Model) -> Iterator[str]:
 
 
 def _costs(network: Network) -> Fields:
-    live = live_bytes(network)
+    live, used = live_bytes(network), used_layers(network)
     layers = [
         {
             "position": node.position,
@@ -98,7 +98,7 @@ def _costs(network: Network) -> Fields:
             "name": node.name,
             "inputs": [x and _tensor(x) for x in node.inputs],
             "outputs": list(map(_tensor, node.outputs)),
-            "multiply_adds": multiply_adds(node.layers),
+            "multiply_adds": multiply_adds(used.intersection(node.layers)),
             "live_bytes": size,
         }
         for node, size in zip(network.nodes, live, strict=True)
@@ -106,7 +106,7 @@ def _costs(network: Network) -> Fields:
     return {
         "shapes": [x.shape for x in network.inputs],
         "layers": layers,
-        "multiply_adds": multiply_adds(network.layers),
+        "multiply_adds": multiply_adds(used),
         "constant_bytes": constant_bytes(network),
         "peak_bytes": max(live, default=0),
     }

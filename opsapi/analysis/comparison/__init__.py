@@ -19,6 +19,7 @@ from opsapi.analysis.comparison.results import (
 )
 from opsapi.analysis.comparison.runs import Run, computed
 from opsapi.analysis.comparison.samples import Samples
+from opsapi.analysis.comparison.structure import clamped_next
 from opsapi.analysis.variants import as_model, variant
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError
@@ -60,7 +61,8 @@ def _meters(reference: Run, model: Run, order: Sequence[int]) -> list[Meter]:
     if reference.recording.backend != model.recording.backend:
         reference.on_own_backend = model.on_own_backend = True
     found = matches(reference, model, order)
-    return [Meter(y, found) for y in found]
+    bounds = clamped_next(reference.network)
+    return [Meter(y, found, bounds.get(match.tensor)) for y, match in found.items()]
 
 
 def _summed_up(

@@ -105,7 +105,7 @@ class _Matcher:
         self._forms.equate(y, match.tensor)
 
     def _order(self, x: Tensor, y: Tensor, node: Node) -> tuple[float, bool, bool]:
-        other_kind = x not in self._nodes or self._nodes[x].kind != node.kind
+        other_kind = x not in self._nodes or not self._nodes[x].kind.endswith(node.kind)
         return self._likeness[y][x].distance, other_kind, x in self._taken
 
     def _mutual(self, x: Tensor, y: Tensor) -> bool:

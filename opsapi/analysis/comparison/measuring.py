@@ -23,9 +23,19 @@ from opsapi.network import Tensor
 
 
 class Meter:
-    """The sums for one of the model's tensors. The first sample sets the bins."""
+    """The sums for one of the model's tensors. The first sample sets the bins.
 
-    def __init__(self, tensor: Tensor, matches: Mapping[Tensor, Match]) -> None:
+    ``bounds`` are those of a ReLU that follows in the reference. A quantizer may give
+    the tensor just that range, and then what it loses was going to be lost.
+    """
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        matches: Mapping[Tensor, Match],
+        bounds: tuple[float, float] | None,
+    ) -> None:
+        self._bounds = bounds
         self.tensor, self.match = tensor, matches[tensor]
         self.cone = Cone(tensor, matches)
         self._own, self._accumulated = ErrorSums(), ErrorSums()
@@ -43,7 +53,7 @@ class Meter:
     def _add(self, reference: Run, model: Run) -> None:
         self.info = model.info(self.tensor)
         self._other = reference.info(self.match.tensor)
-        actual = model.real(self.tensor)
+        actual = self._kept(model.real(self.tensor))
         expected = self._arranged(reference.real(self.match.tensor))
         step = self._step()
         errors = difference(actual, expected)
@@ -52,7 +62,7 @@ class Meter:
         theirs, ours = self.cone.changes(reference, model)
         if theirs or ours:
             alone = self._arranged(reference.recomputed(self.match.tensor, theirs))
-            errors = difference(model.recomputed(self.tensor, ours), alone)
+            errors = difference(self._kept(model.recomputed(self.tensor, ours)), alone)
         self._own.add(errors, step)
         self._count += errors.size
         finite = expected[np.isfinite(expected)]
@@ -82,8 +92,11 @@ class Meter:
             "own_errors": own_errors,
         }
 
+    def _kept(self, x: Array) -> Array:
+        return np.clip(x, *self._bounds) if self._bounds and self.info.quantized else x
+
     def _arranged(self, x: Array) -> Array:
-        return arranged(x, self.match.axes, self.info.shape)
+        return self._kept(arranged(x, self.match.axes, self.info.shape))
 
     def _step(self) -> Array | None:
         step, other = step_of(self.info), step_of(self._other)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from opsapi.analysis.comparison.structure import only_restates
+from opsapi.analysis.costs import used_layers
 from opsapi.arrays import HOST, Array, is_float, limits, move
 from opsapi.network import Model, Network, Node, Tensor
 from opsapi.network.evaluation import interpreted, needed
@@ -17,12 +20,19 @@ from opsapi.quant import Arithmetic, Function, TensorInfo
 
 
 def computed(network: Network) -> dict[Tensor, Node]:
-    """Return the results of nodes that depend on the inputs, and the node of each."""
+    """Map the results between the inputs and the outputs to their nodes."""
+    used = {y for layer in used_layers(network) for y in layer.outputs if not y.decided}
     found: dict[Tensor, Node] = {}
+    absorbed: dict[Tensor | None, list[str]] = {}
     for node in network.nodes:
+        kinds = [kind for x in node.inputs for kind in absorbed.get(x, [])]
+        # A node that does the work of unused ones before it goes by their names too.
+        whole = replace(node, kind="+".join([*kinds, node.kind]))
         for y in node.outputs:
-            if not y.decided and y not in network.inputs:
-                found.setdefault(y, node)
+            if y in used:
+                found.setdefault(y, whole)
+            elif not (y.decided or only_restates(node)):
+                absorbed[y] = [*kinds[-2:], node.kind]
     return found
 
 

@@ -135,6 +135,8 @@ def _outcomes(
 ) -> Generator[Outcome, None, None]:
     """Yield each task's outcome, in order. ``ready`` batches need no decoding."""
     if executor is not None:
+        if not hasattr(executor, "submit"):
+            raise ArgumentTypeError(f"executor must be an Executor, not {executor!r}")
         yield from _ahead(executor, tasks, 2 * workers)
     elif ready:
         yield from (task() for task in tasks)

@@ -47,7 +47,7 @@ class Tally:
             self._see(truth)
             self._next_up += _count(outcome.answers[0].classes == truth + 1)
         for score, answers in zip(result.scores, outcome.answers, strict=True):
-            _add(score, answers)
+            _add(score, answers, truth)
         if len(outcome.answers) > 1:
             result.disagreements += _disagreements(outcome)
 
@@ -112,14 +112,14 @@ class Tally:
             checked_offset(classes - 1, classes, None, "the data set")
 
 
-def _add(score: Score, answers: Answers) -> None:
+def _add(score: Score, answers: Answers, truth: Array | None) -> None:
     score.tied += _count(answers.tied)
     score.invalid += _count(answers.classes < 0)
-    if answers.ranks is not None:
-        right = answers.ranks == 0
+    if truth is not None:
+        right = answers.classes == truth
         score.labelled += len(right)
         score.top1_count += _count(right)
-        score.top5_count += _count(answers.ranks < 5)
+        score.top5_count += _count(answers.top5)
         score.ties_won += _count(right & answers.tied)
         score.ties_lost += _count(answers.level & ~right)
 

@@ -24,8 +24,8 @@ class Answers(NamedTuple):
     classes: Array
     """-1 where a score is NaN."""
     tied: Array
-    ranks: Array
-    """How many classes rank above the true one."""
+    top5: Array
+    """Whether the true class is among the first five. It is None without labels."""
     level: Array
     """Whether the true class has the highest score, alone or not."""
 
@@ -112,19 +112,23 @@ def _answers(scores: Array, truth: Array | None) -> Answers:
     flat, starts = scores.reshape(-1), np.arange(0, scores.size, width)
     classes = scores.argmax(axis=1)
     highest = flat[starts + classes]
-    classes[highest != highest] = -1
     # NumPy is quickest along a long axis, so a few classes are put across memory.
     columns = np.ascontiguousarray(scores.T) if width < _FEW_CLASSES else scores.T
-    counter = np.min_scalar_type(width)
-    tied = (columns == highest).view(np.uint8).sum(axis=0, dtype=counter) > 1
+    rivals = columns == highest
+    rivals[classes, np.arange(len(classes))] = False
+    tied = rivals.any(axis=0)
+    classes[highest != highest] = -1
     if truth is None:
         return Answers(classes, tied, None, None)
     # A class that the model lacks, or a row with NaN, ranks nowhere.
     ranked = (truth >= 0) & (truth < width) & (classes >= 0)
     own = flat[starts + truth * ranked]
-    earlier = np.empty_like(columns, bool)
-    np.less(np.arange(width, dtype=counter)[:, None], truth.astype(counter), earlier)
-    ahead = (columns > own) | ((columns == own) & earlier)
-    ranks = ahead.view(np.uint8).sum(axis=0, dtype=counter).astype(np.int32)
-    ranks[~ranked] = 2**30
-    return Answers(classes, tied, ranks, ranked & (own == highest))
+    ahead = _count(columns > own)
+    (near,) = np.nonzero((ahead < 5) & (classes != truth))
+    earlier = np.arange(width)[:, None] < truth[near]
+    ahead[near] += _count((columns[:, near] == own[near]) & earlier)
+    return Answers(classes, tied, ranked & (ahead < 5), ranked & (own == highest))
+
+
+def _count(flags: Array) -> Array:
+    return flags.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(flags)))
