@@ -13,8 +13,9 @@ from models.samples import SHARED
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from opsapi import Constant, Model, Network, TensorInfo, load, workloads
+from opsapi import BackendError, Constant, Model, Network, TensorInfo, load, workloads
 from opsapi.analysis.costs import live_bytes, multiply_adds
+from opsapi.backends import EagerBackend, registry
 from opsapi.cli import SUBCOMMANDS, main
 
 NAME = "../<b>[red]\x1b[2J"
@@ -169,6 +170,22 @@ def test_inspect(command):
         ("cpu", True),
     ]
     assert "3x90 uint8 per-tensor" in command("inspect m.tflite -b numpy")
+
+
+class Weightless(EagerBackend):
+    def prepare(self, function, specs, constants):
+        if constants:
+            raise BackendError("it has no room for weights")
+        return super().prepare(function, specs, constants)
+
+
+def test_inspect_lists_what_a_backend_declines(command, monkeypatch):
+    monkeypatch.setitem(registry._BUILT_IN, "tiny", Weightless(name="tiny"))
+    for choice in ("tiny,numpy", "tiny"):
+        tiny = command(f"inspect m.tflite -b {choice} --json")["backends"][0]
+        (declined,) = tiny["declined"]
+        assert not tiny["supported"] and declined["layer"] == NAME
+        assert "no room for weights" in declined["reason"]
 
 
 def zeros(*shape):

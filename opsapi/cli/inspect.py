@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ def inspect(
     It prepares the model on every backend, or on those that --backend names. An INPUT
     is needed only where its shape or its values decide the layers.
     """
-    model = load(path)
+    # A backend that declines a layer must not keep the model from being shown.
+    model = replace(load, backend=load.backend and f"{load.backend},numpy")(path)
     given = read(model, files).arrays if files else options.shapes_for(model, shapes)
     report: Fields = {"model": path, **ran_with(model), "signatures": model.signatures}
     report["inputs"] = list(map(_port, model.input_ports))

@@ -55,7 +55,7 @@ def render(comparison: Comparison) -> str:
         typical=median(layer.own.snr for layer in ranked) if ranked else None,
         own=_panel([_share(layer.own) for layer in layers]),
         accumulated=_panel([_share(layer.accumulated) for layer in layers]),
-        clipped=_panel([layer.clipped or 0 for layer in layers]),
+        clipped=_panel([layer.clipped or 0 for layer in layers], least=0.01),
         outline=_outline,
         along=_along,
     )
@@ -72,8 +72,8 @@ def _share(error: Error) -> float:
     return 10 ** (-max(error.snr, -20 * math.log10(_LARGEST_SHARE)) / 20)
 
 
-def _panel(shares: Sequence[float]) -> Panel:
-    highest = max(shares, default=0) or 0.01
+def _panel(shares: Sequence[float], least: float = 0) -> Panel:
+    highest = max(least, *shares) or 0.01
     unit = 10 ** math.floor(math.log10(highest / 4))
     tick = next(k * unit for k in (1, 2, 5, 10, 20) if 4 * k * unit >= highest)
     count = math.ceil(highest / tick)
