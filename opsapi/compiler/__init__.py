@@ -56,4 +56,4 @@ def compile_graph(graph: Graph, target: Target) -> Program:
         for group in fuse(stages, target.fuses, public)
         for kernel in target.kernels(group)
     ]
-    return link(graph, kernels, target)
+    return link(graph, target.joined(kernels), target)

@@ -96,6 +96,9 @@ class Target(Abilities, Protocol):
     def kernels(self, group: Group) -> list[Kernel]:
         """Arrange stages into loops, vectors and tasks."""
 
+    def joined(self, kernels: list[Kernel]) -> list[Kernel]:
+        """Make one kernel of neighbours that are not worth a launch each."""
+
     def function(
         self, kernel: Kernel, operands: Sequence[Buffer]
     ) -> tuple[str, set[str]]:

@@ -64,6 +64,9 @@ class CpuTarget:
     def kernels(self, group: Group) -> list[Kernel]:
         return tasks.kernels(group, self.unit)
 
+    def joined(self, kernels: list[Kernel]) -> list[Kernel]:
+        return kernels
+
     def function(
         self, kernel: Kernel, operands: Sequence[Buffer]
     ) -> tuple[str, set[str]]:

@@ -33,6 +33,9 @@ class CudaTarget:
     def kernels(self, group: Group) -> list[Kernel]:
         return tiling.kernels(group)
 
+    def joined(self, kernels: list[Kernel]) -> list[Kernel]:
+        return kernels
+
     def function(
         self, kernel: Kernel, operands: Sequence[Buffer]
     ) -> tuple[str, set[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -169,3 +169,22 @@ def outlined(product: Product) -> tuple[list[Stage], Product]:
         return done[e]
 
     return stages, replace(product, stage=replace(stage, value=visit(stage.value)))
+
+
+def with_sum(
+    product: Product,
+    values: Mapping[Var, Index],
+    left: Access,
+    right: Access,
+    loops: tuple[Var, ...],
+) -> Stage:
+    """Return the product's stage in terms of other axes, with another sum."""
+    dtype = product.total.dtype
+    loads = (Expr("load", a.buffer.dtype, detail=a.flattened()) for a in (left, right))
+    total = Expr("reduce", dtype, (Expr("mul", dtype, tuple(loads)),), ("add", loops))
+    hole = Expr("literal", dtype)
+    value = product.stage.value.rewritten(lambda e: hole if e is product.total else e)
+    stage = replace(product.stage, value=value).substitute(values, ())
+    return replace(
+        stage, value=stage.value.rewritten(lambda e: total if e is hole else e)
+    )

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from opsapi.compiler.cpu.products import lanes, matrices, packing
+from opsapi.compiler.cpu.products import lanes, matrices
 from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.index import Index, Var, ceil_div, unflatten
+from opsapi.compiler.schedule import packing
 from opsapi.compiler.schedule.axes import boxes, steps_along
-from opsapi.compiler.schedule.ir import Access, Expr, Guard, Kernel, Stage, Tile, nested
-from opsapi.compiler.schedule.products import Product
+from opsapi.compiler.schedule.ir import Access, Guard, Kernel, Stage, Tile, nested
+from opsapi.compiler.schedule.products import Product, with_sum
 from opsapi.compiler.simplify.abilities import Multiplier
 
 _TASK_CYCLES = 1500
@@ -73,7 +74,7 @@ def kernel(
             loops.insert(0, part)
 
     summed = tuple(loop for loop in loops if loop.extent > 1)
-    store = _with_sum(product, values, left, right, (*summed, term))
+    store = with_sum(product, values, left, right, (*summed, term))
     store = replace(store, axes=tuple(a for a in inside.values() if a.extent > 1))
     unrolled = _unrolled(product, shape, summed, unit)
     tile = ProductTile((store,), product.multiplier, shape, unrolled, term)
@@ -96,25 +97,6 @@ def _reads_in_place(product: Product, shape: Shape, unit: VectorUnit) -> bool:
         size(a for a in axes if a in product.right.offset.variables) > buffer.size
     )
     return few or overlaps or shape.spread > 1 or buffer.nbytes <= unit.near_bytes
-
-
-def _with_sum(
-    product: Product,
-    values: Mapping[Var, Index],
-    left: Access,
-    right: Access,
-    loops: tuple[Var, ...],
-) -> Stage:
-    """Return the product's stage in terms of other axes, with another sum."""
-    dtype = product.total.dtype
-    loads = (Expr("load", a.buffer.dtype, detail=a.flattened()) for a in (left, right))
-    total = Expr("reduce", dtype, (Expr("mul", dtype, tuple(loads)),), ("add", loops))
-    hole = Expr("literal", dtype)
-    value = product.stage.value.rewritten(lambda e: hole if e is product.total else e)
-    stage = replace(product.stage, value=value).substitute(values, ())
-    return replace(
-        stage, value=stage.value.rewritten(lambda e: total if e is hole else e)
-    )
 
 
 def _unrolled(
