@@ -34,12 +34,12 @@ __all__ = ["channels_last"]
 Order: TypeAlias = tuple[int, ...]
 """For each axis as it is held, which of the tensor's own axes that is."""
 
-_WEIGHTS: dict[type, tuple[Callable[..., str], str]] = {
+WEIGHT_ORDERS: dict[type, tuple[Callable[..., str], str]] = {
     w.Convolution2d: (layout_2d, "OHWI"),
     w.Convolution3d: (layout_3d, "DHWIO"),
     w.TransposeConvolution2d: (transposed_layout, "OHWI"),
 }
-_WINDOWED = (*_WEIGHTS, w.DepthwiseConvolution2d, w.Pooling2d, w.Pooling3d)
+_WINDOWED = (*WEIGHT_ORDERS, w.DepthwiseConvolution2d, w.Pooling2d, w.Pooling3d)
 _EITHER_LAYOUT = (
     w.BatchNormalization,
     w.DepthToSpace,
@@ -159,9 +159,9 @@ class _Rewriter:
         order, kind = (0, *range(2, len(x.shape)), 1), type(descriptor)
         if kind in _EITHER_LAYOUT and (len(order) < 4 or not self._is_free(x, order)):
             return None
-        if kind not in _WEIGHTS:
+        if kind not in WEIGHT_ORDERS:
             return _Form(replace(descriptor, layout="NHWC"), (order,))
-        resolve, letters = _WEIGHTS[kind]
+        resolve, letters = WEIGHT_ORDERS[kind]
         weights = weight_order(resolve("NCHW", descriptor.weight_layout), letters)
         descriptor = replace(descriptor, layout="NHWC", weight_layout=None)
         return _Form(descriptor, (order, weights))

@@ -360,6 +360,7 @@ def _weighted():
         (L.FullyConnected(weight_layout="IO"), Weights((6, 3), 1)),
     ]:
         yield Case(layer, [PLANES, weights], "fsuw")
+    yield Case(L.FullyConnected(sparse=True), [(300, 16), Weights((40, 16), 0)], "f")
     volume = L.Convolution3d(layout="NHWC", stride=(1, 2, 1), padding=[(1, 0), *pairs])
     yield Case(volume, [(1, 3, 5, 4, 2), Weights((2, 3, 2, 2, 3), 4)], "f")
     yield Case(L.BatchMatMul(), [IMAGE, (7, 4, 3)], "fsuw")

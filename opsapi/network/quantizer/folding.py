@@ -151,6 +151,8 @@ def _with_real_weights(layer: Layer) -> Layer:
     real: dict[Any, Tensor] = {
         x: _constant(real_values(x), layer.outputs[0]) for x in coded
     }
+    if isinstance(layer.descriptor, FullyConnected):
+        layer = replace(layer, descriptor=replace(layer.descriptor, sparse=False))
     return replace(layer, inputs=tuple(real.get(x, x) for x in layer.inputs))
 
 

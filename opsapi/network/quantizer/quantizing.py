@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from itertools import chain
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from opsapi.arrays import FLOAT32, DType, Shape, as_dtype, checks
@@ -31,7 +31,7 @@ def quantize(
     activations: Any = "int8",
     percentile: float = 100,
     per_channel: bool = True,
-    keep_float: Any = (),
+    keep_float: Any = None,
     input_type: Any = None,
     output_type: Any = None,
     arithmetic: Arithmetic | str = "litert",
@@ -65,7 +65,10 @@ def quantize(
     stream = singles(samples, model)
     first = next(stream)
     original = _network_for(model, [x.shape for x in first])
-    kept, net = set(_kept(original, keep_float)), _float_copy(model, original)
+    kept, net = (
+        set(_kept(original, () if keep_float is None else keep_float)),
+        _float_copy(model, original),
+    )
     fold(net, kept)
     seen = observe(net, chain([first], stream), histograms=settings.percentile < 100)
     plan = Plan(net, seen, kept, settings)
@@ -131,8 +134,11 @@ def _kept(net: Network, choices: Any) -> Iterable[str]:
     }
     single = isinstance(choices, str | type) or not isinstance(choices, Iterable)
     for choice in [choices] if single else choices:
-        names = [name for name, own in keys.items() if choice in own]
-        if not names or isinstance(choice, bool):
+        valid = isinstance(choice, str | type | Integral) and not isinstance(
+            choice, bool
+        )
+        names = [name for name, own in keys.items() if valid and choice in own]
+        if not names:
             words = [k for own in keys.values() for k in own if isinstance(k, str)]
             close = difflib.get_close_matches(str(choice), words, 1)
             hint = f"; did you mean {close[0]!r}?" if close else ""

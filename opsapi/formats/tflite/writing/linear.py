@@ -28,9 +28,9 @@ from opsapi.formats.tflite.writing.writer import (
     require,
     require_plain_codes,
 )
-from opsapi.ops.convolution import layout_2d, layout_3d
+from opsapi.network.layout import WEIGHT_ORDERS
 from opsapi.ops.products import weight_order
-from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
+from opsapi.ops.transposed_convolution import adjoint_windows
 from opsapi.ops.windowing import Sliding
 from opsapi.quant import Infos, TensorInfo
 from opsapi.quant.profiles.linear import counts_in
@@ -43,14 +43,8 @@ from opsapi.workloads import (
     TransposeConvolution2d,
 )
 
-_ORDERS: dict[type, tuple[Any, str]] = {
-    Convolution2d: (layout_2d, "OHWI"),
-    Convolution3d: (layout_3d, "DHWIO"),
-    TransposeConvolution2d: (transposed_layout, "OHWI"),
-}
 
-
-@exporter(*_ORDERS, DepthwiseConvolution2d, FullyConnected, BatchMatMul)
+@exporter(*WEIGHT_ORDERS, DepthwiseConvolution2d, FullyConnected, BatchMatMul)
 def _weighted(
     w: Writer, layer: Any, outputs: Infos, x: Slot, weights: Slot, bias: Any = None
 ) -> Results:
@@ -76,8 +70,8 @@ def _weighted(
 def _in_order(w: Writer, layer: Any, weights: Slot) -> tuple[Any, Slot]:
     if isinstance(layer, FullyConnected):
         order, letters = layer.weight_layout, "OI"
-    elif type(layer) in _ORDERS:
-        resolve, letters = _ORDERS[type(layer)]
+    elif type(layer) in WEIGHT_ORDERS:
+        resolve, letters = WEIGHT_ORDERS[type(layer)]
         order = resolve(layer.layout, layer.weight_layout)
     else:
         return layer, weights
@@ -250,9 +244,8 @@ def _fully_connected(
         (13, weights.packed and x.dtype == np.int16),
     )
     options = fused(layer.activation) | narrow
-    require(
-        not layer.sparse, "its rounding needs sparse weights, which are not written"
-    )
+    sparse = layer.sparse and weights.info.quantized
+    require(not sparse, "its rounding needs sparse weights, which are not written")
     options |= {"keep_num_dims": keeps, "asymmetric_quantize_inputs": asymmetric}
     return w.emit(
         "FULLY_CONNECTED", [x, weights, bias], outputs, version=version, **options
