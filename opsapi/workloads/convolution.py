@@ -23,10 +23,12 @@ __all__ = [
     "TransposeConvolution2d",
 ]
 
+_OWN = ("activation", "computed_size")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Windowed(Weighted):
-    """All fields but the activation are the arguments of the `ops` function."""
+    """All fields but `_OWN` are the arguments of the `ops` function."""
 
     stride: PerAxis = 1
     padding: Padding = "valid"
@@ -49,7 +51,7 @@ class _Windowed(Weighted):
         weight_axis: int,
         shape: Shape,
     ) -> Product:
-        names = (field.name for field in fields(self) if field.name != "activation")
+        names = (field.name for field in fields(self) if field.name not in _OWN)
         return Product(
             family=family,
             operator=partial(operator, **{name: getattr(self, name) for name in names}),
@@ -150,13 +152,19 @@ class Convolution3d(_Forward):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TransposeConvolution2d(_Windowed):
-    """`ops.transpose_conv2d` of the inputs ``x``, ``weights`` and perhaps ``bias``."""
+    """`ops.transpose_conv2d` of the inputs ``x``, ``weights`` and perhaps ``bias``.
+
+    ``computed_size`` says that a file computes the output's shape, which keeps LiteRT
+    from handing the layer to XNNPACK.
+    """
 
     output_size: tuple[int, ...] | None = None
     weight_layout: str | None = None
+    computed_size: bool = False
 
     def __post_init__(self) -> None:
         with blaming(self):
+            checks.flag("computed_size", self.computed_size)
             size = self.output_size
             self._settle(2, **{} if size is None else {"output_size": size})
             transposed_layout(self.layout, self.weight_layout)
@@ -173,7 +181,7 @@ class TransposeConvolution2d(_Windowed):
         product = self._product(
             "transpose_convolution", ops.transpose_conv2d, x, weights, axis, shape
         )
-        return replace(product, delegable=not gapped)
+        return replace(product, delegable=not (gapped or self.computed_size))
 
     def multiply_adds(self, x: TensorInfo, weights: TensorInfo, *_: object) -> int:
         """Each pixel of the input meets each weight once, whatever the stride."""

@@ -172,6 +172,19 @@ def test_transpose_conv(dtype, padding, size):
         check(operator("TRANSPOSE_CONV", *inputs, gives=y, **options), close=True)
 
 
+def test_a_computed_output_shape_keeps_a_transposed_convolution_from_xnnpack():
+    x, weights = drawn((1, 20, 20, 3), "int8"), weights_for("int8", (8, 2, 2, 3))
+    shape = operator("ADD", fixed([1, 40, 40, 0]), fixed([0, 0, 0, 8]))
+    y, results = drawn((1, 40, 40, 8), "int8", spread=2), []
+    for before, sizes in ([shape], *shape.outputs), ([], fixed(y.array.shape)):
+        layer = operator(
+            "TRANSPOSE_CONV", sizes, weights, x, gives=y, strideH=2, strideW=2
+        )
+        results += run(*before, layer, arithmetic="xnnpack")
+    assert np.array_equal(results[0], run(layer)[0])
+    assert not np.array_equal(*results)
+
+
 GEOMETRY = {"strideD": 2, "strideH": 1, "strideW": 3, "dilationHFactor": 2}
 
 

@@ -7,6 +7,7 @@ from opsapi.arrays import INT32, Shape, is_float
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, builtin
 from opsapi.formats.tflite.operators import steps
+from opsapi.formats.tflite.tensors import is_constant
 from opsapi.network import Tensor
 from opsapi.ops.windowing import Sliding
 
@@ -32,6 +33,7 @@ def _transpose_conv(op: Node) -> Results:
         stride=(op.options.stride_h, op.options.stride_w),
         padding=op.padding,
         output_size=shape[1:3],
+        computed_size=not is_constant(op.graph.subgraph.tensors[op.operator.inputs[0]]),
         activation=op.activation,
         layout="NHWC",
     )
