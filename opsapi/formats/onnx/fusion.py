@@ -71,9 +71,8 @@ def _recoded(node: Node, x: Tensor, info: TensorInfo) -> Tensor | None:
 def _kernel(node: Node, layer: Layer, info: TensorInfo) -> Tensor | None:
     operands: list[Any] = [x and _codes(node, x) for x in layer.inputs]
     if isinstance(layer.descriptor, Weighted):
-        operands[2:] = [
-            b or real for b, real in zip(operands, layer.inputs, strict=True)
-        ][2:]
+        if len(operands) > 2 and not operands[2]:
+            operands[2] = layer.inputs[2]  # A bias may stay real.
         fits = all(operands[:2])
     else:
         fits = all(

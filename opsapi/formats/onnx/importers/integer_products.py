@@ -25,11 +25,10 @@ class _Factor:
     def __init__(
         self, node: Node, x: Tensor, zero_point: Tensor | None, axis: int | None
     ) -> None:
-        one, single = node.constant(1, FLOAT32), not zero_point or _single(zero_point)
-        steps = Steps(one, zero_point, axis or 0)
-        info = (
-            steps.info(node, x.shape, x.dtype) if single or axis is not None else None
-        )
+        info = None
+        if axis is not None or not zero_point or _single(zero_point):
+            steps = Steps(node.constant(1, FLOAT32), zero_point, axis or 0)
+            info = steps.info(node, x.shape, x.dtype)
         self._unit = TensorInfo(x.shape, x.dtype, scale=1)
         self._node, self.codes = node, node.coded(x, info or self._unit)
         self.apart = None if info or not zero_point else node.cast(zero_point, INT32)
