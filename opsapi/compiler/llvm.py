@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from llvmlite import binding
 
 # llvmlite holds this during every call, those of its finalizers too. A fork in the
@@ -26,6 +27,9 @@ VERSION = binding.llvm_version_info
 def host() -> tuple[str, str, frozenset[str]]:
     """Return this machine's triple, processor and instruction set extensions."""
     features = frozenset(f for f, on in binding.get_host_cpu_features().items() if on)
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    if "ASIMDDP" in (*simd.get("baseline", ()), *simd.get("found", ())):
+        features |= {"dotprod"}  # LLVM does not look for this everywhere.
     return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 

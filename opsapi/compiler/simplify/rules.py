@@ -173,6 +173,19 @@ def offset_last(node: Node, _: Ranges) -> Node | None:
     return None
 
 
+def offset_after_reshaping(node: Node, _: Ranges) -> Node | None:
+    """reshape(x + c) == reshape(x) + reshape(c), which lets integer offsets meet."""
+    if node.op != "view" or (total := node.args[0]).op != "add":
+        return None
+    x, c = (graph.broadcast(arg, total.shape) for arg in total.args)
+    if node.dtype.kind != "i" or c.op != "constant" or graph.unreshaped(node) is node:
+        return None
+    moved = graph.view(c, node.shape, node.detail)
+    if graph.compact(moved).size > 16 * graph.compact(c).size:
+        return None
+    return pointwise("add", graph.view(x, node.shape, node.detail), moved)
+
+
 def bound_before_narrowing(node: Node, ranges: Ranges) -> Node | None:
     """min(narrow(x), c) == narrow(min(x, c)), where a scaling can take the bound in."""
     if node.op not in ("min", "max") or node.args[1].op != "constant":
@@ -341,6 +354,7 @@ RULES: list[Rule] = [
     joined_tables,
     plain_table,
     offset_last,
+    offset_after_reshaping,
     bound_before_narrowing,
 ]
 LAST_RULES: list[Rule] = [narrow_offset, saturating_cast]

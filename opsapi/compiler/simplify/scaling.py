@@ -155,7 +155,9 @@ class _Form:
         )
         if self.minds_sign:
             negative = y < (shifts[0] - self.bias).clip(0, 2**31 - 1).astype(INT32)
-            y = y + where(negative, (shifts[1] - shifts[0]).astype(INT32), 0)
+            # Unsigned, or the rules would take the first shift out of this sum.
+            more = where(negative, (shifts[1] - shifts[0]).astype("uint32"), 0)
+            y = bitcast(y, "uint32") + more
             start = where(negative, (fits[1].start + zero).astype(FLOAT32), start)
             if np.any(fits[1].slope != slope):
                 slope = where(negative, fits[1].slope.astype(FLOAT32), slope)
