@@ -212,7 +212,9 @@ def view(source: Node, shape: Shape, indices: Sequence[Index]) -> Node:
     if source.op == "constant" and not _steps_in(shape, indices):
         grid = dict(zip(axes_of(shape), np.indices(shape, sparse=True), strict=True))
         values = compact(source)
-        picks = tuple(i.evaluate(grid) for i in broadcast_indices(indices, values.shape))
+        picks = tuple(
+            i.evaluate(grid) for i in broadcast_indices(indices, values.shape)
+        )
         return broadcast(constant(values[picks]), shape)
     return Node("view", shape, source.dtype, (source,), tuple(indices))
 

@@ -23,7 +23,7 @@ CYCLES_PER_THREAD = 4000
 """Less work than this does not repay handing it to another thread."""
 
 _MEETING_CYCLES = 3500
-_WINDOWS_IN_CACHE = 5
+_WINDOWS_IN_CACHE = 10
 _CALL_CYCLES = 40
 _LONGEST_CHAIN = 96
 _LINE = 64

@@ -27,7 +27,7 @@ MOST_TAPS = 27
 """The terms that a tile takes without a loop, unless one loop alone has more."""
 
 _MOST_VECTORS = 28
-_MOST_LINES = 7
+_MOST_LINES = 4
 
 
 def taps(product: Product) -> tuple[Var, ...]:
@@ -107,6 +107,8 @@ class _Estimate:
         each += max(held / self._unit.registers - 0.9, 0) * (1 + self.steps / 6)
         written = box.row * self._product.stage.target.buffer.dtype.itemsize
         each += 10 / box.row * (written < 64 and box.row < self._whole_row)
+        # Whole registers of a wide row leave gaps that the caches fill badly.
+        each += 1.3 * (box.registers == 4 and box.row < self._whole_row)
         # Long code is slow to compile, and threads want lines of tiles, many or even.
         lines = ceil_div(self._outer.extent, box.tall)
         each *= 1 + 0.002 * vectors * box.registers + (0.1 + 0.2 * (lines % 2)) / lines
