@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from array_api_compat import device
-
 from opsapi.arrays import (
     INT32,
     INT64,
@@ -22,7 +20,7 @@ from opsapi.arrays import (
     namespace,
 )
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.ops.common import along, operator
+from opsapi.ops.common import operator, positions
 from opsapi.ops.indexing import gather
 
 __all__ = ["dynamic_slice", "dynamic_update_slice"]
@@ -37,7 +35,7 @@ def dynamic_slice(x: Array, start: Array, /, *, size: Sequence[int]) -> Array:
     size = checks.integers("size", size, least=0)
     y = x
     for axis, first in _corner(x, start, size).items():
-        y = gather(y, first + _counting(size[axis], first), axis=axis)
+        y = gather(y, first + positions(size[axis], 0, 1, beside=first), axis=axis)
     return namespace(x).asarray(y, copy=True) if y is x else y
 
 
@@ -54,11 +52,10 @@ def dynamic_update_slice(x: Array, /, *, update: Array, start: Array) -> Array:
         )
     inside = None
     for axis, first in _corner(x, start, size).items():
-        offsets = _counting(x.shape[axis], first) - first
+        offsets = positions(x.shape[axis], axis, x.ndim, beside=first) - first
         if size[axis] != 1:
-            update = gather(update, offsets, axis=axis)
+            update = gather(update, xp.reshape(offsets, (-1,)), axis=axis)
         hits = (offsets >= 0) & (offsets < size[axis])
-        hits = xp.reshape(hits, along(x.shape[axis], axis, x.ndim))
         inside = hits if inside is None else inside & hits
     if inside is None:
         return xp.asarray(update, copy=True)
@@ -78,7 +75,3 @@ def _corner(x: Array, start: Array, size: Shape) -> dict[int, Array]:
         raise ArgumentError(f"a box of shape {size} does not fit in shape {shape}")
     room = {axis: n - size[axis] for axis, n in enumerate(shape) if n > size[axis]}
     return {k: astype(clamp(start[k], 0, last), INT32) for k, last in room.items()}
-
-
-def _counting(length: int, like: Array) -> Array:
-    return namespace(like).arange(length, dtype=like.dtype, device=device(like))

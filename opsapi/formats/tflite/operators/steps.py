@@ -8,19 +8,13 @@ from typing import Any
 import numpy as np
 
 from opsapi import workloads
-from opsapi.arrays import Array, checks
+from opsapi.arrays import checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node
 from opsapi.network import Tensor
 
 MOST_VALUES = 2**26
 """Of a table that an importer makes from the numbers in a file."""
-
-
-def counting(length: int) -> Array:
-    """Return the int32 from 0 up to ``length``."""
-    check_size(length)
-    return np.arange(length, dtype=np.int32)
 
 
 def check_size(*shape: int) -> None:
