@@ -63,7 +63,7 @@ def run(threads: int, only: str) -> None:
             with suppress(Exception):  # A peer that cannot run the file is left blank.
                 (call := make(path, inputs, threads))()
                 calls[name] = call
-        times = interleaved(calls, rounds=11, threaded=threads > 1)
+        times = interleaved(calls, rounds=9, seconds=0.03, threaded=threads > 1)
         ours, kind = times.pop("opsapi"), kind_of(model, inputs)
         cells = [microseconds(times.get(name)) for name in PEERS[path.suffix]]
         if times:

@@ -29,17 +29,18 @@ def interleaved(
     calls: Mapping[str, Call],
     *,
     rounds: int = 7,
+    seconds: float = 4e-3,
     threaded: bool = False,
     wait: Call = lambda: None,
 ) -> dict[str, float]:
-    """Return each call's median time, over rounds in which each runs for some 4 ms.
+    """Return each call's median time, over rounds where each runs for some ``seconds``.
 
     ``wait`` waits for a device.
     """
     counts = {}
     for name, call in calls.items():
         call()
-        counts[name] = max(int(4e-3 / _seconds_per_call(call, 3, wait)), 2)
+        counts[name] = max(int(seconds / _seconds_per_call(call, 3, wait)), 2)
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

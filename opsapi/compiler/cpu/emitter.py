@@ -11,7 +11,7 @@ from opsapi.compiler.cpu import transposing, x86
 from opsapi.compiler.cpu.regions import Region, regions
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.arithmetic import stored_element
-from opsapi.compiler.emit.builder import Builder, Value, constant
+from opsapi.compiler.emit.builder import Builder, Value, constant, constants
 from opsapi.compiler.emit.emitter import Emitter, lane_pattern
 from opsapi.compiler.index import Index
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Guard, Kernel
@@ -78,6 +78,20 @@ class CpuEmitter(Emitter):
         return x86.looked_up(
             self.b, whole, self.b.resize(picks, "i8", signed=False), self.unit
         )
+
+    def gather(self, access: Access, picks: Value | None = None) -> Value:
+        """Picks of 32 bits leave a register two at a time."""
+        (scalar, pattern), buffer = lane_pattern(access.offset), access.buffer
+        if not picks or picks.lanes < 4 or pattern is None or access.guards or buffer.size >= 2**31:
+            return super().gather(access, picks)
+        b, stored, base = self.b, stored_element(buffer.dtype), self.address(buffer, scalar)
+        offsets = b.binary("mul", b.resize(picks, "i32", signed=True), access.stride)
+        offsets = b.binary("add", offsets, constants(pattern.tolist(), "i32"))
+        pairs, places = b.convert("bitcast", offsets, "i64", offsets.lanes // 2), []
+        for pair in (b.extract(pairs, k) for k in range(pairs.lanes)):
+            low = b.binary("ashr", b.binary("shl", pair, 32), 32)
+            places += [low, b.binary("ashr", pair, 32)]
+        return b.assemble([self.read(buffer, b.pointer(base, stored, k)) for k in places])
 
     def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
         """Transpose blocks, and let loads read the padding among their lanes.

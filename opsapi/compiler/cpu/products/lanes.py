@@ -16,6 +16,7 @@ from opsapi.compiler.cpu.products.shapes import (
     Shape,
     boxed,
     even_lengths,
+    sharing,
     size,
     tiles,
 )
@@ -109,9 +110,8 @@ class _Estimate:
         each += 10 / box.row * (written < 64 and box.row < self._whole_row)
         # Whole registers of a wide row leave gaps that the caches fill badly.
         each += 1.3 * (box.registers == 4 and box.row < self._whole_row)
-        # Long code is slow to compile, and threads want lines of tiles, many or even.
-        lines = ceil_div(self._outer.extent, box.tall)
-        each *= 1 + 0.002 * vectors * box.registers + (0.1 + 0.2 * (lines % 2)) / lines
+        each *= 1 + 0.002 * vectors * box.registers  # Long code is slow to compile.
+        each *= sharing(ceil_div(self._outer.extent, box.tall))
         return vectors * box.registers * each + 1
 
     def _shuffles(self, box: _Box, loads: float, down: float, across: float) -> float:

@@ -15,6 +15,7 @@ from opsapi.compiler.cpu.products.shapes import (
     Shape,
     boxed,
     even_lengths,
+    sharing,
     size,
     tiles,
 )
@@ -106,5 +107,6 @@ def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
                 ending = epilogue / 8 + 0.5 / stored + 0.4 * crowded + 0.05 * (tall > 1)
                 cycles = steps * (step + loads / 50) + 1.2 * (sums - results)
                 cycles += results * ending + 2
+                cycles *= sharing(ceil_div(outer.extent, tall)) / sharing(outer.extent)
                 lengths = boxed((outer, tall), (inner, wide), (column, columns))
                 yield Shape(lengths, column, run, tiles(lengths, axes) * cycles, spread)

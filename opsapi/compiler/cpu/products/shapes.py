@@ -50,3 +50,8 @@ def boxed(*lengths: tuple[Var, int]) -> dict[Var, int]:
 
 def tiles(lengths: dict[Var, int], axes: Iterable[Var]) -> int:
     return math.prod(ceil_div(axis.extent, lengths.get(axis, 1)) for axis in axes)
+
+
+def sharing(lines: int) -> float:
+    """Return what it costs that threads share only so many lines of tiles."""
+    return 1 + (0.1 + 0.4 * (lines % 2)) / lines
