@@ -82,16 +82,28 @@ class CpuEmitter(Emitter):
     def gather(self, access: Access, picks: Value | None = None) -> Value:
         """Picks of 32 bits leave a register two at a time."""
         (scalar, pattern), buffer = lane_pattern(access.offset), access.buffer
-        if not picks or picks.lanes < 4 or pattern is None or access.guards or buffer.size >= 2**31:
+        if (
+            not picks
+            or picks.lanes < 4
+            or pattern is None
+            or access.guards
+            or buffer.size >= 2**31
+        ):
             return super().gather(access, picks)
-        b, stored, base = self.b, stored_element(buffer.dtype), self.address(buffer, scalar)
+        b, stored, base = (
+            self.b,
+            stored_element(buffer.dtype),
+            self.address(buffer, scalar),
+        )
         offsets = b.binary("mul", b.resize(picks, "i32", signed=True), access.stride)
         offsets = b.binary("add", offsets, constants(pattern.tolist(), "i32"))
         pairs, places = b.convert("bitcast", offsets, "i64", offsets.lanes // 2), []
         for pair in (b.extract(pairs, k) for k in range(pairs.lanes)):
             low = b.binary("ashr", b.binary("shl", pair, 32), 32)
             places += [low, b.binary("ashr", pair, 32)]
-        return b.assemble([self.read(buffer, b.pointer(base, stored, k)) for k in places])
+        return b.assemble(
+            [self.read(buffer, b.pointer(base, stored, k)) for k in places]
+        )
 
     def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
         """Transpose blocks, and let loads read the padding among their lanes.
