@@ -25,6 +25,7 @@ from opsapi.arrays import (
     library,
     place_of,
 )
+from opsapi.arrays.libraries import is_masked
 from opsapi.backends import Backend, Runner, get_backend
 from opsapi.errors import ArgumentTypeError, BackendError, TraceError
 
@@ -203,7 +204,7 @@ def _skeleton(value: Any, arrays: list[Array]) -> Any:
     """Take the arrays out of a structure, and append them to ``arrays``."""
 
     def take(leaf: Any) -> Any:
-        if isinstance(leaf, np.ma.MaskedArray):
+        if is_masked(leaf):
             raise ArgumentTypeError("jit would lose the mask of a MaskedArray; fill it")
         if not is_array(leaf):
             return leaf

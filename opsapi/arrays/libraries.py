@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -38,6 +39,11 @@ _library_of_class: dict[type, str] = {}
 def is_array(x: object, /) -> bool:
     known = type(x) in _library_of_class
     return known or (not isinstance(x, type) and compat.is_array_api_obj(x))
+
+
+def is_masked(x: object, /) -> bool:
+    """Tell a masked array, without the time that importing their module takes."""
+    return "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray)
 
 
 def library(*arrays: Array) -> str:

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from importlib import metadata
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from opsapi.arrays import Place
 from opsapi.backends.base import Backend
@@ -35,9 +34,15 @@ class _BrokenPlugin(EagerBackend):
         return self.reason
 
 
+def _plug_ins() -> Any:
+    from importlib import metadata  # It is slow to import, and seldom needed.
+
+    return metadata.entry_points(group=ENTRY_POINT_GROUP)
+
+
 def backend_names() -> list[str]:
     """List the built-in and the installed backends, usable here or not."""
-    plugged_in = metadata.entry_points(group=ENTRY_POINT_GROUP).names
+    plugged_in = _plug_ins().names
     return [*_BUILT_IN, *sorted(plugged_in - _BUILT_IN.keys())]
 
 
@@ -49,7 +54,7 @@ def get_backend(name: str | Backend, /) -> Backend:
         raise ArgumentTypeError(f"a backend must be a name or a Backend, not {name!r}")
     if name in _BUILT_IN:
         return _BUILT_IN[name]
-    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
+    for entry in _plug_ins().select(name=name):
         try:
             return entry.load()(name=name)
         except Exception as error:

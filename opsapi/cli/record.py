@@ -46,8 +46,8 @@ def record(
 ) -> None:
     """Keep every tensor of a run, with accumulators, multipliers and shifts.
 
-    It lists the layers, and writes what the options ask for. With no backend chosen,
-    it runs on numpy.
+    It lists the layers, and writes what the options ask for. It runs on numpy,
+    unless a backend is chosen that could give other values.
     """
     if tflite and len(layers) != 1:
         raise click.UsageError("--tflite needs exactly one --layer.")

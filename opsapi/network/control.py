@@ -25,8 +25,14 @@ __all__ = ["Deferred", "If", "While"]
 Prepare: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Function]
 
 
+def hosted(layer: Layer) -> bool:
+    descriptor = layer.descriptor
+    return hasattr(descriptor, "controlling") or getattr(descriptor, "on_host", False)
+
+
 def holds(condition: Array) -> bool:
-    return bool(move(condition, HOST).item())
+    near = condition if type(condition) is np.ndarray else move(condition, HOST)
+    return bool(near.item())
 
 
 def check_trips(name: str, trips: int, most: int) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from opsapi.arrays import (
     HOST,
     Array,
@@ -16,7 +14,6 @@ from opsapi.arrays import (
     assign,
     dtype_of,
     namespace,
-    overlaps,
     place_of,
 )
 from opsapi.arrays.places import with_64_bits, zeros
@@ -24,6 +21,7 @@ from opsapi.backends import Backend, Runner
 from opsapi.backends.base import Arrays
 from opsapi.compiler import cache
 from opsapi.errors import ArgumentError
+from opsapi.network import shortcuts
 from opsapi.network.builder import Network
 from opsapi.network.control import networks_in
 from opsapi.network.evaluation import bound, needed
@@ -33,6 +31,7 @@ from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
 from opsapi.network.shapes import stacked
+from opsapi.network.stacking import run_stacked
 from opsapi.network.steps import placed
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads.execution import Attempt, WorkingMemory, declined
@@ -58,6 +57,11 @@ class Instance:
         self.plan = Plan(channels_last(between(inputs, outputs, arithmetic)), identity)
         results = self.plan.network.outputs[: len(network.outputs)]
         self.outputs = tuple(y.info if y.shaped else None for y in results)
+        self.recorders: dict[Any, Any] = {}
+        """What `record` has prepared, by backend."""
+        self._settings = {
+            k: x.stored for k, x in enumerate(network.inputs) if x.decided
+        }
         self._selection: Selection | None = None
 
     def check(self) -> None:
@@ -104,31 +108,25 @@ class Instance:
             return None
         return [TensorInfo(stacked(y.shape, count), y.dtype) for y in self.outputs if y]
 
-    def attempt(self, runner: Runner, state: Arrays | None = None) -> Attempt:
+    def attempt(
+        self, runner: Runner, count: int | None = None, state: Arrays | None = None
+    ) -> Attempt:
         """Return the short cut to a runner. It moves ``state`` on, if given that."""
-        if any(x.decided for x in self.network.inputs):
-            return declined
-        if not self.initial:
+        if count is None and not (self._settings or self.initial):
             return runner.attempt
         if runner.place != HOST or None in self.outputs:
             return declined
-        specs = [y.spec for y in self.outputs if y]
-        spare = tuple(map(np.empty_like, state or ()))
-
-        def attempt(inputs: Arrays, out: Any, scratch: Array) -> Arrays | None:
-            if out is None:
-                out = [np.empty(*spec) for spec in specs]
-            out = tuple(out) if isinstance(out, list | tuple) else (out,)
-            after = spare or tuple(map(np.empty_like, self.initial))
-            if not runner.attempt(
-                inputs + (state or self.initial), out + after, scratch
-            ):
-                return None
-            for held, new in zip(state or (), after, strict=False):
-                held[...] = new
-            return out
-
-        return attempt
+        takes = [x.info.spec for x in self.network.inputs]
+        gives = [y.spec for y in self.outputs if y]
+        attempt: Attempt = runner.attempt
+        if count is not None:
+            plain = count and not (self.initial or self._settings)
+            if not (plain and all(spec.shape[:1] == (1,) for spec in takes)):
+                return declined
+            return shortcuts.for_samples(runner, takes, gives, count)
+        if self.initial:
+            attempt = shortcuts.with_state(attempt, gives, self.initial, state)
+        return shortcuts.for_values(attempt, self._settings)
 
     def run(
         self,
@@ -142,88 +140,18 @@ class Instance:
         """Run one sample or ``count``. ``out`` is an offer, and ``state`` moves on."""
         place, ends = runner.place, len(self.outputs)
         arrays = placed((*inputs, *(state or self.initial)), place)
-        usable = out and not self.initial and all(place_of(y) == place for y in out)
+        if self.initial or not all(place_of(y) == place for y in out or ()):
+            out = None
         with place.entered(), with_64_bits(place):
             if count is None:
-                results = runner.run(arrays, out if usable else None, scratch)
+                results = runner.run(arrays, out, scratch)
             else:
-                results = self._each(
-                    runner, arrays, count, out if usable else None, scratch
-                )
+                net = self.plan.network
+                results = run_stacked(net, runner, arrays, count, out, scratch)
         for held, new in zip(state or (), results[ends:], strict=False):
             assign(held, namespace(new).reshape(new, tuple(held.shape)))
         return results[:ends]
 
-    def _each(
-        self,
-        runner: Runner,
-        arrays: Arrays,
-        count: int,
-        out: Arrays | None,
-        scratch: Array,
-    ) -> Arrays:
-        net = self.plan.network
-        samples = tuple(
-            _apart(x, tensor.info, count)
-            for x, tensor in zip(arrays, net.inputs, strict=True)
-        )
-        if None in self.outputs:
-            return _ragged(runner, samples, count)
-        infos = [y.info for y in net.outputs]
-        if count == 0:
-            return placed(
-                [np.zeros(stacked(y.shape, 0), y.dtype) for y in infos], runner.place
-            )
-        offers = None
-        if out and all(_splits(y, arrays) for y in out):
-            offers = tuple(
-                y.reshape(count, *info.shape)
-                for y, info in zip(out, infos, strict=True)
-            )
-        results = runner.stacked(samples, count, offers, scratch)
-        if (
-            out
-            and offers
-            and all(y is offer for y, offer in zip(results, offers, strict=True))
-        ):
-            return out
-        return tuple(
-            namespace(y).reshape(y, stacked(info.shape, count))
-            for y, info in zip(results, infos, strict=True)
-        )
-
-
-def _splits(y: Array, inputs: Arrays) -> bool:
-    """Tell whether samples can be written into parts of an array as they are done."""
-    packed = hasattr(y, "flags") and y.flags.c_contiguous
-    return packed and not any(overlaps(y, x) for x in inputs)
-
 
 def _outside(net: Network, x: Tensor) -> bool:
     return x.network is not net
-
-
-def _apart(x: Array, info: TensorInfo, count: int) -> Array:
-    """Give an input a first axis of samples. One that is not stacked serves all."""
-    xp = namespace(x)
-    spread = xp.broadcast_to if tuple(x.shape) == info.shape else xp.reshape
-    return spread(x, (count, *info.shape))
-
-
-def _ragged(runner: Runner, samples: Arrays, count: int) -> Arrays:
-    """Concatenate results whose shapes depend on data."""
-    if count == 0:
-        raise ArgumentError("the outputs' shapes depend on data, so a sample is needed")
-    runs = [
-        runner.run(tuple(x[k, ...] for x in samples), None, None) for k in range(count)
-    ]
-    joined = []
-    for position, ys in enumerate(zip(*runs, strict=True)):
-        if len({(y.ndim, *y.shape[1:]) for y in ys}) > 1:
-            raise ArgumentError(
-                f"output {position} has another shape for each sample, so they cannot "
-                "be concatenated; run one sample at a time"
-            )
-        xp = namespace(*ys)
-        joined.append(xp.concat(ys) if ys[0].ndim else xp.stack(ys))
-    return tuple(joined)

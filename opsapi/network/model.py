@@ -29,12 +29,11 @@ from opsapi.network.explaining import explained
 from opsapi.network.graph import Tensor
 from opsapi.network.instance import Instance
 from opsapi.network.instances import UNBUILDABLE, Instances, NeedsData
-from opsapi.network.planning import flattened
 from opsapi.network.recording import Recording
 from opsapi.network.recording.live import record
 from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
-from opsapi.network.steps import Step
+from opsapi.network.steps import Step, flattened
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads.execution import Executable, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared
@@ -122,7 +121,7 @@ class Model(Executable):
         )
         dims = [port.dims for port in self.input_ports]
         if self._backends and all(d is not None and None not in d[1:] for d in dims):
-            self._use(instance, instance.prepared(None))
+            self._use(instance, instance.prepared(None), None)
 
     def _at_any_shape(self, error: Exception) -> bool:
         """Tell whether a failure at the declared shapes is not due to open lengths."""
@@ -218,10 +217,17 @@ class Model(Executable):
         return dict(zip(unique, results, strict=True))
 
     def record(
-        self, /, *inputs: Any, memory: WorkingMemory | None = None, **named: Array
+        self,
+        /,
+        *inputs: Any,
+        memory: WorkingMemory | None = None,
+        backend: Choice | None = None,
+        **named: Array,
     ) -> Recording:
-        """Run one sample, and keep every tensor. With no backend chosen, on NumPy.
+        """Run one sample, and keep every tensor.
 
+        Unless ``backend`` names one, it runs on NumPy, with nothing to compile, or on
+        the backend that was chosen for the model if that could give other values.
         It starts from the state in ``memory``, if given that, and leaves it as it is.
         """
         inputs = self._in_order(inputs, named)
@@ -235,7 +241,8 @@ class Model(Executable):
             self._check_memory(memory)
         state = instance.state_in(memory, None) if memory else instance.initial
         arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
-        return record(instance.network, arrays, self.options, Model)
+        named_here = None if backend is None else chosen_backends(backend)
+        return record(instance, arrays, self.options, named_here, Model)
 
     def working_memory(
         self,
@@ -270,10 +277,9 @@ class Model(Executable):
         )
         memory._state.update(state.state if state else {})
         held, runner = instance.state_in(memory, count), memory._prepared.runner
-        direct = count is None and memory.stream is None and bool(memory.outputs)
-        return replace(
-            memory, _attempt=instance.attempt(runner, held) if direct else declined
-        )
+        direct = memory.stream is None and bool(memory.outputs)
+        attempt = instance.attempt(runner, count, held) if direct else declined
+        return replace(memory, _attempt=attempt)
 
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None
@@ -288,7 +294,7 @@ class Model(Executable):
         home = place_of(inputs[0]) if inputs else None
         prepared = instance.prepared(None if memory else home)
         if memory is None:
-            self._use(instance, prepared)
+            self._use(instance, prepared, count)
         scratch = memory.scratch if memory and memory._prepared is prepared else None
 
         def run() -> Arrays:
@@ -302,9 +308,9 @@ class Model(Executable):
 
         return self._run(run, prepared, memory)
 
-    def _use(self, instance: Instance, prepared: Prepared) -> None:
-        if prepared is not self._latest:
-            self._latest, self._attempt = prepared, instance.attempt(prepared.runner)
+    def _use(self, instance: Instance, prepared: Prepared, count: int | None) -> None:
+        """Keep the short cut for the next call, which is likely to be like this one."""
+        self._latest, self._attempt = prepared, instance.attempt(prepared.runner, count)
 
     def _current(self, instance: Instance) -> Prepared:
         latest = self._latest

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opsapi.arrays import quietly
 from opsapi.backends import Backend, Runner
-from opsapi.errors import BackendError
+from opsapi.errors import BackendError, TraceError
 from opsapi.network.builder import Network
+from opsapi.network.control import hosted
 from opsapi.network.evaluation import bound
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.identity import identity_of
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
-from opsapi.network.steps import Step, StepRunner, Steps, on_backend, on_host
+from opsapi.network.scans import Scan, rolled
+from opsapi.network.steps import Step, StepRunner, Steps, flattened, on_backend, on_host
 from opsapi.network.stretches import Stretch
 from opsapi.quant import Function
 from opsapi.workloads.selection import Prepared, first_willing
@@ -62,19 +65,24 @@ class Plan:
 
     def _steps(self, preferences: Sequence[Backend], first: Backend) -> list[Step]:
         """Offer the first backend all layers at once; failing that, ask about each."""
-        layers = [layer for layer in self.network.layers if not hosted(layer)]
+        layers = self.network.layers
         earlier = preferences[: preferences.index(first)]
         absent = [f"backend {b.name!r} declined: {b.unavailable()}" for b in earlier]
+
+        def divided(layers: list[Layer], place: Callable[[Layer], Any]) -> list[Step]:
+            placements = {x: None if hosted(x) else place(x) for x in layers}
+            return self._divided(placements, preferences, first)
+
+        whole = Placement(first, tuple(absent))
+        if first.compiles:
+            scans = [rolled(layer, self.network.arithmetic) for layer in layers]
+            if scans != layers:
+                with suppress(BackendError, TraceError):  # A body may hold a scan.
+                    return divided(scans, lambda _: whole)
         if first.compiles or first == preferences[-1]:
-            try:
-                placement = Placement(first, tuple(absent))
-                return self._divided(
-                    dict.fromkeys(layers, placement), preferences, first
-                )
-            except BackendError:
-                pass
-        placements = {layer: self._placed(layer, preferences) for layer in layers}
-        return self._divided(placements, preferences, first)
+            with suppress(BackendError):
+                return divided(layers, lambda _: whole)
+        return divided(layers, lambda layer: self._placed(layer, preferences))
 
     def _placed(self, layer: Layer, preferences: Sequence[Backend]) -> Placement:
         inputs = [x for x in dict.fromkeys(layer.operands) if not x.decided]
@@ -85,18 +93,19 @@ class Plan:
 
     def _divided(
         self,
-        placements: dict[Layer, Placement],
+        placements: dict[Layer, Placement | None],
         preferences: Sequence[Backend],
         first: Backend,
     ) -> list[Step]:
-        net = self.network
+        """Make a step of each run of layers. One with no placement is the host's."""
+        net, placed = self.network, {x: p for x, p in placements.items() if p}
         runs = [
             (backend, list(run))
             for backend, run in groupby(
-                net.layers, lambda x: placements[x].backend if x in placements else None
+                placements, lambda x: placed[x].backend if x in placed else None
             )
         ] or [(first, [])]
-        last_reader = {x: layer for layer in net.layers for x in layer.operands}
+        last_reader = {x: layer for layer in placements for x in layer.operands}
         steps: list[Step] = []
         for backend, layers in runs:
             if backend is None:
@@ -106,7 +115,7 @@ class Plan:
             ends = (
                 (net.inputs, net.outputs) if whole else _ends(layers, last_reader, net)
             )
-            refusals = [placements[layer].refusals for layer in layers]
+            refusals = [placed[layer].refusals for layer in layers]
             steps.append(self._on(backend, layers, *ends)._replace(refusals=refusals))
         return steps
 
@@ -118,7 +127,7 @@ class Plan:
         outputs: Sequence[Tensor],
     ) -> Step:
         start = layers[0].serial if layers else 0
-        identity = identity_of(self.identity, start, [x.descriptor for x in layers])
+        identity = identity_of(self.identity, start, _descriptors(layers))
         stretch = Stretch(layers, inputs, outputs, self.function_of, identity)
         prepared = first_willing(stretch.task(), "the model", [backend])
         return Step(layers, inputs, outputs, on_backend(prepared.runner), prepared)
@@ -132,10 +141,8 @@ class Plan:
             identity = identity_of(self.identity, place)
             plan = Plan(channels_last(between(inputs, outputs, arithmetic)), identity)
             runner = plan.prepare(preferences).runner
-            inner.extend(steps := plan.steps[runner])
-            if not isinstance(runner, StepRunner):
-                return on_backend(runner)
-            return Steps(steps, plan.network.inputs, plan.network.outputs)
+            inner.extend(plan.steps[runner])
+            return on_backend(runner)
 
         if hasattr(descriptor, "controlling"):
             run = descriptor.controlling(layer, arithmetic, prepare)
@@ -144,15 +151,11 @@ class Plan:
         return Step([layer], layer.operands, layer.outputs, run, inner=inner)
 
 
-def hosted(layer: Layer) -> bool:
-    descriptor = layer.descriptor
-    return hasattr(descriptor, "controlling") or getattr(descriptor, "on_host", False)
-
-
-def flattened(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        yield from flattened(step.inner)
+def _descriptors(layers: Sequence[Layer]) -> list[Any]:
+    return [
+        (d.trips, _descriptors(d.body.layers)) if isinstance(d, Scan) else d
+        for d in (layer.descriptor for layer in layers)
+    ]
 
 
 def _ends(

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opsapi.arrays import (
     BOOL,
+    FLOAT32,
+    FLOAT64,
     INT32,
+    INT64,
     TRACED,
     Array,
     astype,
@@ -16,8 +21,9 @@ from opsapi.arrays import (
     is_float,
     limits,
     namespace,
-    scan,
+    pad,
 )
+from opsapi.arrays.bits import reinterpret
 from opsapi.arrays.loops import Arrays
 from opsapi.arrays.primitives import Primitive
 from opsapi.errors import ArgumentError
@@ -26,6 +32,10 @@ from opsapi.ops.indexing import gather_elements
 from opsapi.ops.reduction import comparable, index_type
 
 __all__ = ["top_k"]
+
+_LAST = -(2**63)
+_FEW = 64
+"""So many values are best put in order by comparing all with all."""
 
 
 @operator
@@ -70,27 +80,77 @@ def _leaders(x: Array, /, *, count: int, largest: bool) -> Array:
     return x.shape[-1] - 1 - xp.flip(rising, axis=-1)[..., :count]
 
 
+@_leaders.on("numpy")
+def _leaders_of_a_part(x: Array, /, *, count: int, largest: bool) -> Array:
+    """Sort only the columns in which some row is not behind its last leader."""
+    place = x.shape[-1] - count if largest else count - 1
+    last = np.partition(x, place, axis=-1)[..., place, None]
+    behind = x < last if largest else x > last
+    columns = np.flatnonzero(~behind.all(axis=tuple(range(x.ndim - 1))))
+    return columns[_leaders.portable(x[..., columns], count=count, largest=largest)]
+
+
 @_leaders.on(TRACED)
-def _leaders_in_turn(x: Array, /, *, count: int, largest: bool) -> Array:
-    """The compiler has no sort, so each step finds the value that follows the last."""
-    xp, length, (low, high) = namespace(x), x.shape[-1], limits(dtype_of(x))
-    ranks = xp.asarray(positions(length, 0, 1, beside=x))
-    if is_float(dtype_of(x)):
-        # NaN counts as infinity, and its rank among equals puts it past that.
-        ranks = ranks + astype(xp.isnan(x), INT32) * (-length if largest else length)
-        x = xp.where(xp.isnan(x), high, x)
-        keys = x if largest else -x
+def _leaders_by_heats(x: Array, /, *, count: int, largest: bool) -> Array:
+    """The compiler has no sort. It compares keys: a value, and then its position."""
+    xp, length = namespace(x), x.shape[-1]
+    values = _as_integers(xp.reshape(x, (-1, length)))
+    values = astype(values if largest else ~values, INT64)
+    earlier = xp.asarray(np.arange(length, dtype=INT64)[None, ::-1])
+    if dtype_of(x).itemsize <= 4:
+        keys: Arrays = (values * 2**30 + earlier,)
     else:
-        keys = x if largest else ~x
+        keys = values, xp.broadcast_to(earlier, values.shape)
+    return xp.reshape(_winners(keys, count), (*x.shape[:-1], count))
 
-    def step(state: Arrays, _: Arrays) -> tuple[Arrays, Arrays]:
-        left = (keys < state[0]) | ((keys == state[0]) & (ranks > state[1]))
-        key = xp.max(xp.where(left, keys, low), axis=-1, keepdims=True)
-        equals = xp.where(left & (keys == key), ranks, limits(INT32)[1])
-        rank = xp.min(equals, axis=-1, keepdims=True)
-        return (key, rank), (rank[..., 0] % length,)
 
-    shape = (*x.shape[:-1], 1)
-    start = filled(shape, high, like=keys), filled(shape, -length - 1, like=ranks)
-    _, (order,) = scan(step, start, length=count)
-    return xp.moveaxis(order, 0, -1)
+def _as_integers(x: Array) -> Array:
+    """Return integers that are in the order of the values, with NaN the greatest."""
+    if dtype_of(x) == "uint64":
+        return reinterpret(x, dtype=INT64) ^ _LAST
+    if not is_float(dtype_of(x)):
+        return x
+    xp, wide = namespace(x), dtype_of(x).itemsize == 8
+    real, whole = (FLOAT64, INT64) if wide else (FLOAT32, INT32)
+    size = reinterpret(xp.abs(astype(x, real)), dtype=whole)
+    negative = reinterpret(astype(x, real), dtype=whole) < 0
+    return xp.where(xp.isnan(x), limits(whole)[1], xp.where(negative, -size, size))
+
+
+def _winners(keys: Arrays, count: int) -> Array:
+    """The first few of a row are in the groups whose own leaders are the first few."""
+    xp, (rows, length) = namespace(*keys), keys[0].shape
+    size = max(_FEW // count, 2)
+    if length <= size * count:
+        return _by_counting(keys, count)
+    groups = -(-length // size)
+    widths = [(0, 0), (0, size * groups - length)]
+    keys = tuple(pad(x, widths=widths, fill=_LAST) for x in keys)
+    heads = _greatest(*(xp.reshape(x, (rows, size, groups)) for x in keys))
+    offsets = groups * positions(size, 1, 3, beside=keys[0])
+    members = xp.reshape(_winners(heads, count)[:, None] + offsets, (rows, -1))
+    finalists = tuple(xp.take_along_axis(x, members, axis=1) for x in keys)
+    return xp.take_along_axis(members, _by_counting(finalists, count), axis=1)
+
+
+def _greatest(first: Array, second: Array = None) -> Arrays:
+    """Find the greatest key along the middle axis."""
+    xp = namespace(first)
+    best = xp.max(first, axis=1)
+    if second is None:
+        return (best,)
+    return best, xp.max(xp.where(first == best[:, None], second, _LAST), axis=1)
+
+
+def _by_counting(keys: Arrays, count: int) -> Array:
+    """A key's place is the number of those that are greater."""
+    xp, (first, *rest) = namespace(*keys), keys
+    ahead = first[:, :, None] > first[:, None, :]
+    for second in rest:
+        tied = first[:, :, None] == first[:, None, :]
+        ahead = ahead | (tied & (second[:, :, None] > second[:, None, :]))
+    places = xp.sum(astype(ahead, INT32), axis=1, dtype=INT32)
+    found = places[:, :, None] == positions(count, 2, 3, beside=first)
+    return xp.max(
+        xp.where(found, positions(first.shape[1], 1, 3, beside=first), 0), axis=1
+    )

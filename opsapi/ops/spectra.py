@@ -63,6 +63,8 @@ def dft(
         signal = _mirrored(_fitted(signal, n // 2 + 1), n)
     if 0 in signal.shape:
         y = filled((*signal.shape[:-2], n, 2), 0, like=signal)
+    elif half and not inverse:
+        y = _real_fft(_fitted(signal, n))
     else:
         y = _fft(_fitted(signal, n), inverse=inverse)
     if half:
@@ -110,6 +112,17 @@ def _fft(x: Array, /, *, inverse: bool) -> Array:
     z = z[..., 0] + 1j * z[..., 1] if x.shape[-1] == 2 else z[..., 0]
     y = xp.fft.ifft(z) if inverse else xp.fft.fft(z)
     return xp.stack([xp.real(y), xp.imag(y)], axis=-1)
+
+
+@Primitive
+def _real_fft(x: Array, /) -> Array:
+    """Transform (..., n, 1), giving at least the first ``n // 2 + 1`` frequencies."""
+    return _fft(x, inverse=False)
+
+
+@_real_fft.on("numpy")
+def _half_the_work(x: Array, /) -> Array:
+    return np.fft.rfft(x[..., 0])[..., None].view(x.dtype)
 
 
 @_fft.on(TRACED)

@@ -28,6 +28,7 @@ from opsapi.arrays import (
     move,
     quietly,
 )
+from opsapi.arrays.libraries import is_masked
 from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 from opsapi.quant.coding import Coding
 
@@ -225,7 +226,7 @@ def _frozen(values: Array) -> bool:
 
 
 def _on_host(values: Any) -> Array:
-    if isinstance(values, np.ma.MaskedArray):
+    if is_masked(values):
         raise ArgumentTypeError("the mask of a MaskedArray would be lost; fill it")
     try:
         return move(values, HOST) if is_array(values) else np.asarray(values)

@@ -13,8 +13,6 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from opsapi.arrays import (
     HOST,
     TRACED,
@@ -31,6 +29,7 @@ from opsapi.arrays import (
     place_of,
     streams,
 )
+from opsapi.arrays.libraries import is_masked
 from opsapi.arrays.places import unwritable, zeros
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, ArgumentTypeError
@@ -241,7 +240,7 @@ class Executable(ABC):
 
 def _wrong_type(x: Any, info: TensorInfo) -> str | None:
     """Say what ``x`` is, if it is no array of the described type."""
-    if not is_array(x) or isinstance(x, np.ma.MaskedArray):
+    if not is_array(x) or is_masked(x):
         return type(x).__name__
     if library(x) == TRACED:
         return "a traced array; under jit, use opsapi.ops"

@@ -52,7 +52,13 @@ def test_every_tensor_is_there_raw_or_real(recording):
 
 
 def test_a_chosen_backend_makes_the_recording(recording):
-    compiled = Model(classifier(), backend="cpu").record(codes())
+    assert (
+        Model(running_sum(), backend="cpu").record(np.ones((1, 2), "f4")).backend
+        == "cpu"
+    )
+    model = Model(classifier(), backend="cpu")
+    assert model.record(codes()).backend == "numpy"  # Its integers are the same.
+    compiled = model.record(codes(), backend="cpu")
     assert compiled.backend == "cpu"
     for name in ("conv", "twice", "flat", "scores"):
         assert_array_equal(compiled.tensor(name), recording.tensor(name), strict=True)

@@ -8,6 +8,7 @@ from helpers import apply, assert_same_bits
 from numpy.testing import assert_allclose
 
 from opsapi import DescriptorError, TensorInfo, Workload, ops, workloads
+from opsapi.arrays import limits
 
 
 @pytest.fixture
@@ -30,6 +31,30 @@ def test_top_k_breaks_ties_by_position(sampled, rng, largest, dtype):
 
     assert_same_bits(positions, expected)
     assert_same_bits(found, np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize(
+    ("dtype", "k", "largest"),
+    [
+        *(("float32", 40, True), ("float64", 3, False), ("float16", 1, False)),
+        *(("int32", 33, False), ("int64", 20, True), ("uint64", 35, True)),
+    ],
+)
+def test_top_k_of_long_rows(backend, rng, dtype, k, largest):
+    ends = (
+        [np.nan, -np.nan, np.inf, -np.inf, -0.0, -1.5]
+        if "float" in dtype
+        else limits(np.dtype(dtype))
+    )
+    x = rng.integers(0, 90, (3, 331)).astype(dtype)
+    x[0, ::9], x[1] = rng.choice(np.array(ends, dtype), 37), ends[0]
+    sign, expected = -1 if largest else 1, []
+    for row in x.tolist():
+        keys = [(sign, 0) if v != v else (0, sign * v) for v in row]
+        expected.append(sorted(range(331), key=keys.__getitem__)[:k])
+    layer = workloads.TopK(k=k, largest=largest)
+    assert apply(layer, x, backend=backend)[1].tolist() == expected
 
 
 def test_top_k_keeps_its_quantization():

@@ -15,7 +15,7 @@ from opsapi.network.evaluation import interpreted, needed
 from opsapi.network.graph import Value
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
-from opsapi.network.steps import Steps
+from opsapi.network.steps import on_backend
 from opsapi.quant import Arithmetic, Function, TensorInfo
 
 
@@ -59,7 +59,8 @@ class Run:
         self._functions: dict[tuple[Tensor, ...], Function] = {}
 
     def record(self, inputs: Sequence[Array]) -> None:
-        self._inputs, self.recording = inputs, self.model.record(*inputs)
+        self._inputs, backend = inputs, self.model.options["backend"]
+        self.recording = self.model.record(*inputs, backend=backend)
         self.network = net = self.recording.network
         self.array, self.info = self.recording.tensor, self.recording.info
         self._order = {
@@ -126,5 +127,4 @@ class Run:
         if not backends or self.recording.backend == "numpy":
             return interpreted(inputs, outputs, arithmetic)
         plan = Plan(between(inputs, outputs, arithmetic))
-        runner = plan.prepare(list(dict.fromkeys(backends))).runner
-        return Steps(plan.steps[runner], plan.network.inputs, plan.network.outputs)
+        return on_backend(plan.prepare(list(dict.fromkeys(backends))).runner)

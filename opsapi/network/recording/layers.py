@@ -13,10 +13,10 @@ from opsapi.arrays import INT32, Array, is_integer, limits, quietly
 from opsapi.errors import ArgumentError
 from opsapi.files import PathLike
 from opsapi.network.builder import Network
+from opsapi.network.control import hosted
 from opsapi.network.evaluation import bound, needed, stored
 from opsapi.network.graph import Layer, Node, Tensor
 from opsapi.network.passes import between
-from opsapi.network.planning import hosted
 from opsapi.network.recording.reading import LayerValues, Rescaling, read_only
 from opsapi.network.stretches import Stretch
 from opsapi.quant import Arithmetic, Constant, Function, Infos, TensorInfo, tap

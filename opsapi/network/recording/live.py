@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opsapi.arrays import HOST, Array, dtype_of, is_array, move
-from opsapi.backends import get_backend
+from opsapi.arrays import HOST, Array, dtype_of, is_array, is_float, move
+from opsapi.backends import Backend, CpuBackend, CudaBackend, get_backend
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.files import PathLike, table
 from opsapi.network.builder import Network
+from opsapi.network.control import hosted
 from opsapi.network.evaluation import bound, evaluate
-from opsapi.network.graph import Node, Tensor, Value
+from opsapi.network.graph import Layer, Node, Tensor, Value
+from opsapi.network.identity import identity_of
+from opsapi.network.instance import Instance
 from opsapi.network.passes import between
 from opsapi.network.planning import Plan
 from opsapi.network.recording.archive import Archive
@@ -23,8 +26,9 @@ from opsapi.network.recording.archiving import archived
 from opsapi.network.recording.layers import RecordedLayer, inside
 from opsapi.network.recording.reading import look_up, read_only, shown
 from opsapi.network.recording.resuming import check_in_use, following, views
-from opsapi.network.steps import Steps
+from opsapi.network.steps import on_backend
 from opsapi.quant import Arithmetic, TensorInfo
+from opsapi.workloads import Dequantize, Quantize
 from opsapi.workloads.selection import Selection
 
 if TYPE_CHECKING:
@@ -183,23 +187,41 @@ def _computed(net: Network) -> list[Tensor]:
 
 
 def record(
-    net: Network,
+    instance: Instance,
     arrays: Sequence[Array],
     options: Mapping[str, Any],
+    backends: tuple[Backend, ...] | None,
     make_model: Callable[..., Model],
 ) -> Recording:
     """Run a network on its inputs and its state, with a model's options."""
+    net, arithmetic, used = instance.network, options["arithmetic"], "numpy"
     inputs = [*net.inputs, *(variable.start for variable in net.variables.values())]
     values, outputs = dict(zip(inputs, arrays, strict=True)), _computed(net)
-    arithmetic, backends, used = options["arithmetic"], options["backend"], "numpy"
+    if not (backends or _like_numpy(options["backend"], net)):
+        backends = options["backend"]
     if backends in (None, (get_backend(used),)):
         evaluate(outputs, values, partial(bound, arithmetic=arithmetic))
     else:
-        plan = Plan(between(inputs, outputs, arithmetic))
-        selection = Selection(plan.prepare, backends, options["threads"])
-        backend, runner, _ = selection.for_arrays_in(None)
-        run = Steps(plan.steps[runner], plan.network.inputs, plan.network.outputs)
+        if (key := repr(backends)) not in instance.recorders:
+            identity = identity_of(instance.plan.identity, "recording")
+            plan = Plan(between(inputs, outputs, arithmetic), identity)
+            selection = Selection(plan.prepare, backends, options["threads"])
+            backend, runner, _ = selection.for_arrays_in(None)
+            instance.recorders[key] = backend.name, on_backend(runner)
+        used, run = instance.recorders[key]
         for tensor, held in zip(outputs, run(*arrays), strict=True):
             values[tensor] = move(held, HOST) if tensor.shaped else held
-        used = backend.name
     return Recording(net, arithmetic, used, options["name"], make_model, values)
+
+
+def _like_numpy(backends: Sequence[Backend] | None, net: Network) -> bool:
+    """Tell whether compiled code gives NumPy's bits, as it does for all but floats."""
+    compiled = all(type(b) in (CpuBackend, CudaBackend) for b in backends or ())
+    return compiled and all(map(_is_exact, net.layers))
+
+
+def _is_exact(layer: Layer) -> bool:
+    if type(layer.descriptor) in (Quantize, Dequantize):
+        return True
+    tensors = [x for x in (*layer.operands, *layer.outputs) if not x.decided]
+    return not hosted(layer) and not any(is_float(x.dtype) for x in tensors)
