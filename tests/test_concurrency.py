@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_same_bits, python
 
 from opsapi import TensorInfo, Workload, workloads
+from opsapi.compiler.cpu import cores
 
 SHAPE = (2, 150, 101, 19)
 MEAN = workloads.Reduce(operation="mean", axes=(1, 2))
@@ -88,3 +89,12 @@ busy.join()
 print(np.array_equal(serial, x.max(1)))
 """
     assert python(code).strip() == "True"
+
+
+@pytest.mark.parametrize(("quota", "most"), [("50000 100000", 1), ("max 100000", 8)])
+def test_threads_default_to_a_containers_quota(quota, most, monkeypatch, tmp_path):
+    monkeypatch.delenv("OPSAPI_THREADS", raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(cores, "QUOTA", tmp_path / "cpu.max")
+    cores.QUOTA.write_text(f"{quota}\n")
+    assert cores.default_threads() == most

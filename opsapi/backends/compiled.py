@@ -67,7 +67,7 @@ class CpuBackend(Backend):
 
         target = cpu.target(self.target, self.threads)
         program = compile_function(function, specs, constants, target)
-        return CpuRunner(cpu.load(program, target.threads), self.place)
+        return CpuRunner(cpu.LoadedProgram(program, target.threads), self.place)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,10 @@ from itertools import chain, groupby
 from opsapi.compiler.graph import Graph
 from opsapi.compiler.program import SLIDE, Call, Launch, Program, Schedule, Target
 from opsapi.compiler.schedule import arena, listing
+from opsapi.compiler.schedule.chains import Machine, planned
 from opsapi.compiler.schedule.footprints import Span
 from opsapi.compiler.schedule.ir import Buffer, Kernel, raw_bytes
-from opsapi.compiler.schedule.strips import Band, Chains, Machine, Part, Place, Slide
+from opsapi.compiler.schedule.strips import Band, Flow, Part, Place, Slide
 
 _Step = Kernel | list[Band]
 
@@ -52,7 +53,7 @@ class _Linker:
         }
         self._offsets, self.constants = arena.constants(chain(*self.operands.values()))
         self._runs = [list(run) for _, run in groupby(kernels, lambda k: k.step)]
-        self._chains: dict[int, Chains] = {}
+        self._flows: dict[int, Flow] = {}
 
     def schedule(self, machine: Machine | None) -> Schedule:
         runs = self._steps(machine)
@@ -85,9 +86,9 @@ class _Linker:
             if run[0].step:
                 steps.append(run)
             elif machine and len(run) > 1:
-                if number not in self._chains:
-                    self._chains[number] = Chains(run, public)
-                steps += [[step] for step in self._chains[number].planned(machine)]
+                if number not in self._flows:
+                    self._flows[number] = Flow(run, public)
+                steps += [[step] for step in planned(self._flows[number], machine)]
             else:
                 steps += [[kernel] for kernel in run]
         return steps

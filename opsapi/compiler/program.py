@@ -8,9 +8,9 @@ from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from opsapi.arrays import Array, Spec
+from opsapi.compiler.schedule.chains import Machine
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Buffer, Kernel
-from opsapi.compiler.schedule.strips import Machine
 from opsapi.compiler.simplify.abilities import Abilities
 
 SLIDE = -1

@@ -10,12 +10,13 @@ from functools import cache
 from opsapi.arrays import as_dtype
 from opsapi.compiler import llvm
 from opsapi.compiler.cpu import tasks
+from opsapi.compiler.cpu.cores import default_threads
+from opsapi.compiler.cpu.native import MOST_THREADS
 from opsapi.compiler.cpu.products.emitter import TilingEmitter
-from opsapi.compiler.cpu.runtime import MOST_THREADS, default_threads
 from opsapi.compiler.cpu.vectors import PAIRS, VectorUnit
+from opsapi.compiler.schedule.chains import Machine
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Buffer, Kernel
-from opsapi.compiler.schedule.strips import Machine
 from opsapi.compiler.simplify.abilities import Multiplier
 from opsapi.errors import BackendError
 

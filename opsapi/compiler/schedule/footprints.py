@@ -55,7 +55,7 @@ class Footprint:
     def __init__(self, kernel: Kernel) -> None:
         stores = kernel.stores()
         loads = [e for store in stores for e in store.value.parts("load")]
-        self.kernel = kernel
+        self.kernel, self.scatters = kernel, any(store.scatters for store in stores)
         self.reads = _trails((e.detail for e in loads), kernel.task)
         self.writes = _trails((store.target for store in stores), kernel.task)
         self.roams = {e.detail.buffer for e in loads if e.args or e.detail.guards}
