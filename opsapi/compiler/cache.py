@@ -7,7 +7,6 @@ import json
 import os
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,22 @@ from opsapi.compiler.graph import Graph
 from opsapi.compiler.program import Call, Launch, Program, Schedule, Target
 
 _MOST_BYTES = 1 << 30
+_LEAST_BYTES = 32 << 10
+"""What an entry counts as, at least. This bounds their number."""
 _SUFFIX = ".opsapi"
+
+_room: dict[Path, int] = {}
+"""The bytes that this process may add to a folder, before it trims it again."""
 
 
 def directory() -> Path | None:
-    """Return ``OPSAPI_CACHE_DIR``, or the user's cache; None if it is set empty."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    chosen = os.environ.get("OPSAPI_CACHE_DIR", os.path.join(home, "opsapi"))
-    return Path(chosen) if chosen else None
+    """Return ``OPSAPI_CACHE_DIR``, or the user's cache; None if there is neither."""
+    if (chosen := os.environ.get("OPSAPI_CACHE_DIR")) is not None:
+        return Path(os.path.expanduser(chosen)) if chosen else None
+    homes = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
+    return next((Path(home, "opsapi") for home in homes if os.path.isabs(home)), None)
 
 
-@cache
 def _source_digest() -> bytes:
     here = Path(__file__).parent
     files = [*here.rglob("*.py"), *here.rglob("*.ll"), *here.parent.glob("arrays/*.py")]
@@ -39,9 +43,13 @@ def _source_digest() -> bytes:
     ).digest()
 
 
+# Not later, when an upgrade may have replaced the files that this process runs.
+_SOURCE = _source_digest()
+
+
 def name_for(*parts: object) -> str:
     """Name an entry after all that its contents depend on, this compiler included."""
-    return hashlib.sha256(_source_digest() + repr(parts).encode()).hexdigest()
+    return hashlib.sha256(_SOURCE + repr(parts).encode()).hexdigest()
 
 
 def key(source: Graph, target: Target) -> str:
@@ -61,45 +69,62 @@ def key(source: Graph, target: Target) -> str:
 
 def read(name: str) -> bytes | None:
     """Return an entry, if it is whole, and nobody but this user could have made it."""
-    with suppress(OSError):
-        if folder := directory():
-            with open(folder / f"{name}{_SUFFIX}", "rb") as file:
-                status = os.fstat(file.fileno())
-                checksum, contents = file.read(32), file.read()
-            private = status.st_uid == os.getuid() and not status.st_mode & 0o022
-            if private and checksum == _checksum(name, contents):
-                return contents
+    if not (folder := directory()):
+        return None
+    with suppress(OSError), open(folder / f"{name}{_SUFFIX}", "rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_uid != os.getuid() or status.st_mode & 0o022:
+            return None
+        checksum, contents = file.read(32), file.read()
+        if checksum == _checksum(name, contents):
+            with suppress(OSError):
+                os.utime(file.fileno())  # What is in use is trimmed last.
+            return contents
     return None
 
 
 def write(name: str, contents: bytes) -> None:
     """Store an entry in one step, so that no reader ever sees a part of it."""
+    size = max(32 + len(contents), _LEAST_BYTES)
+    if not (folder := directory()) or size > _MOST_BYTES:
+        return
     with suppress(OSError):
-        if folder := directory():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _trim(folder)
-            handle, draft = tempfile.mkstemp(_SUFFIX, dir=folder)
-            try:
-                with open(handle, "wb") as file:
-                    file.write(_checksum(name, contents) + contents)
-                os.replace(draft, folder / f"{name}{_SUFFIX}")
-            finally:
-                Path(draft).unlink(missing_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_room(folder, size)
+        handle, draft = tempfile.mkstemp(_SUFFIX, dir=folder)
+        try:
+            with open(handle, "wb") as file:
+                file.writelines([_checksum(name, contents), contents])
+            os.replace(draft, folder / f"{name}{_SUFFIX}")
+        finally:
+            Path(draft).unlink(missing_ok=True)
 
 
 def _checksum(name: str, contents: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + contents).digest()
+    digest = hashlib.sha256(name.encode())
+    digest.update(contents)
+    return digest.digest()
 
 
-@cache
-def _trim(folder: Path) -> None:
-    """Once per process, delete the oldest entries that are over the limit."""
-    entries = [(file.stat(), file) for file in folder.glob(f"*{_SUFFIX}")]
-    total = 0
-    for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-        total += status.st_size
-        if total > _MOST_BYTES:
-            file.unlink(missing_ok=True)
+def _make_room(folder: Path, size: int) -> None:
+    room = _room.get(folder, 0)
+    if room < size:
+        room = max(size, _MOST_BYTES // 16)
+        _trim(folder, _MOST_BYTES - room)
+    _room[folder] = room - size
+
+
+def _trim(folder: Path, most: int) -> None:
+    """Keep so many bytes of the entries that were used last. Others may trim too."""
+    entries, total = [], 0
+    for file in folder.glob(f"*{_SUFFIX}"):
+        with suppress(OSError):
+            entries.append((file.stat(), file))
+    for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += max(status.st_size, _LEAST_BYTES)
+        if total > most:
+            with suppress(OSError):
+                file.unlink()
 
 
 def save(name: str, program: Program) -> None:
