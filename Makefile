@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential models lint bench docs onnx-suite
+.PHONY: demo test differential soak stress models lint bench docs onnx-suite
 
 # Handwritten digits, or with MODEL=file that model.
 demo: .venv/with-demo
@@ -14,6 +14,14 @@ test: .venv/with-test
 # A million outputs for each operator, type and runtime.
 differential: .venv/with-test
 	OPSAPI_TEST_OUTPUTS=1000000 $(BIN)/python -m pytest -q -n auto tests/differential $(ARGS)
+
+# 10,000 random graphs, eager against compiled, between guard pages.
+soak: .venv/with-test
+	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py $(ARGS)
+
+# MODEL under threads, forks, interrupts, and a thousand loads.
+stress: .venv/with-test
+	$(BIN)/python tests/stress.py "$(MODEL)" $(ARGS)
 
 # Real .tflite and .onnx files against their runtimes. MODELS is files or folders.
 MODELS ?= ../shared/models

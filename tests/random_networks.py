@@ -124,10 +124,33 @@ class Builder:
         return self.net.add(w.Activation(function=function), x, quantized=self.coding())
 
 
-def random_network(seed, *, layers=4, side=20):
+class Careless(Builder):
+    """Its scales are sometimes far from the values that occur."""
+
+    def coding(self):
+        coding = super().coding()
+        if coding is None or self.rng.random() < 0.6:
+            return coding
+        ends = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        zero_point = 0 if self.dtype == "int16" else self.pick(ends)
+        return coding[0] * 2.0 ** self.rng.integers(-14, 14), zero_point
+
+    def branches(self, x):
+        """Let two convolutions with different halos read one value, and join them."""
+        if self.rng.random() < 0.4:
+            return super().branches(x)
+        joined = [x] if self.rng.random() < 0.5 else []
+        for size in self.rng.choice([1, 3, 5], 2).tolist():
+            shape = (self.pick(CHANNELS[:8]), size, size, x.shape[3])
+            descriptor = w.Convolution2d(padding="same", layout="NHWC")
+            joined.append(self.weighted(descriptor, x, shape, 0, np.prod(shape[1:])))
+        return self.net.add(w.Concat(axis=3), *joined, quantized=self.coding())
+
+
+def random_network(seed, *, layers=4, side=20, builder=Builder):
     """Return a network and an input for it."""
     rng = np.random.default_rng(seed)
-    b = Builder(rng, TYPES[seed % len(TYPES)])
+    b = builder(rng, TYPES[seed % len(TYPES)])
     x = first = b.input((1, *rng.integers(1, side + 1, 2).tolist(), b.pick(CHANNELS)))
     kinds = [b.convolution] * 4 + [b.depthwise] * 3 + [b.branches] * 2
     kinds += [b.pooling, b.activation, b.transposed, b.dense]
