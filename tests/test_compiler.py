@@ -195,7 +195,7 @@ def test_code_loads_in_a_fragmented_address_space():
     code = """
 import ctypes, mmap, numpy as np, opsapi
 x, page = np.ones(99, "f4"), mmap.PAGESIZE
-opsapi.jit(abs)(x)
+jit(abs)(x)
 space = mmap.mmap(-1, 100 << 32, mmap.MAP_PRIVATE, mmap.PROT_READ)
 start = np.frombuffer(space, "u1").ctypes.data
 for k in range(1, 100):
@@ -204,7 +204,7 @@ for k in range(1, 100):
 plugs = [mmap.mmap(-1, page)]
 while np.frombuffer(plugs[-1], "u1").ctypes.data > start + len(space):
     plugs.append(mmap.mmap(-1, page))
-print(all(opsapi.jit(lambda x: x * 1.5 + k)(x)[0] == 1.5 + k for k in range(20)))
+print(all(jit(lambda x: x * 1.5 + k)(x)[0] == 1.5 + k for k in range(20)))
 """
     assert python(code).strip() == "True"
 
@@ -340,3 +340,16 @@ def test_partial_sums_of_partial_sums(compiler, rows):
     x = RNG.integers(-99, 99, (rows, 3), "int8")
     total = jit(lambda x: namespace(x).sum(x, axis=0, dtype="int32"), backend=compiler)
     assert_same_bits(total(x), x.sum(0, "int32"))
+
+
+def test_a_trace_inside_a_trace_leaves_its_scans_apart():
+    def running(x):
+        return arrays.scan(lambda s, v: ([s[0] + v[0]], s), [x[0, ...]], [x])[1][0]
+
+    def twice(x):
+        first = running(x)
+        jit(lambda y: y + 1)(np.ones(2, "int32"))
+        return running(first[::-1, ...])
+
+    x = np.arange(15, dtype="int32").reshape(5, 3)
+    assert_same_bits(jit(twice)(x), twice(x))

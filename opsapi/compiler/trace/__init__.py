@@ -10,7 +10,7 @@ from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
 from opsapi.compiler.trace import primitives  # noqa: F401 (It registers them.)
 from opsapi.compiler.trace.array import Tracer, lift
-from opsapi.compiler.trace.loops import restart_numbering
+from opsapi.compiler.trace.loops import numbering
 from opsapi.errors import TraceError
 
 
@@ -20,7 +20,6 @@ def trace(
     constants: Mapping[int, Array],
 ) -> Graph:
     """Record a function. Its inputs are the arguments that are not ``constants``."""
-    restart_numbering()
     inputs: list[Node] = []
     arguments = []
     for position, (shape, dtype) in enumerate(specs):
@@ -30,7 +29,8 @@ def trace(
             inputs.append(Node("input", shape, dtype, detail=len(inputs)))
             node = graph.full(shape, 0, dtype) if 0 in shape else inputs[-1]
         arguments.append(Tracer(node))
-    outputs = tuple(map(lift, quietly(function)(*arguments)))
+    with numbering():
+        outputs = tuple(map(lift, quietly(function)(*arguments)))
     order = postorder(outputs)
     foreign = any(node.op == "input" and node not in inputs for node in order)
     if foreign or any(map(graph.steps(order).get, outputs)):

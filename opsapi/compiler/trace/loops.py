@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,9 +20,14 @@ from opsapi.errors import TraceError
 _numbers: ContextVar[Iterator[int]] = ContextVar("opsapi_scans")
 
 
-def restart_numbering() -> None:
-    """Number scans afresh in each trace, so that equal functions give equal graphs."""
-    _numbers.set(itertools.count())
+@contextmanager
+def numbering() -> Iterator[None]:
+    """Number a trace's scans afresh, so that equal functions give equal graphs."""
+    outer = _numbers.set(itertools.count())
+    try:
+        yield
+    finally:
+        _numbers.reset(outer)
 
 
 def scan(
