@@ -140,14 +140,15 @@ def load(name: str) -> Program | None:
     contents = read(name)
     if contents is None:
         return None
-    line, _, body = contents.partition(b"\n")
+    line = contents[: contents.index(b"\n")]
+    body = memoryview(contents)[len(line) + 1 :]  # The constants may be large.
     *sides, shared, alone, symbols, titles, listing, code_bytes = json.loads(line)
     inputs, outputs = (
         tuple(Spec(tuple(shape), as_dtype(dtype)) for shape, dtype in side)
         for side in sides
     )
     schedules = _schedule(*shared), _schedule(*alone)
-    code, constants = body[:code_bytes], body[code_bytes:]
+    code, constants = bytes(body[:code_bytes]), body[code_bytes:]
     return Program(
         inputs, outputs, symbols, titles, *schedules, listing, code, constants
     )

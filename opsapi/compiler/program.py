@@ -72,7 +72,7 @@ class Program:
     """The schedule for one thread, as each sample of a batch gets."""
     listing: str
     code: bytes
-    constants: bytes
+    constants: bytes | memoryview
 
     @property
     def scratch_bytes(self) -> int:

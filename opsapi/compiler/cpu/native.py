@@ -83,7 +83,7 @@ class Tables:
         self._kept.append(room := np.empty(nbytes + 64, np.uint8))
         return room[-room.ctypes.data % 64 :][:nbytes]
 
-    def of_bytes(self, contents: bytes) -> Array:
+    def of_bytes(self, contents: bytes | memoryview) -> Array:
         table = self.of_size(len(contents))
         table[:] = np.frombuffer(contents, np.uint8)
         return table
