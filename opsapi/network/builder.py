@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -12,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import Array, is_array, is_float
+from opsapi.arrays import Array, is_array
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
-from opsapi.network import flow
+from opsapi.network import flow, variables
 from opsapi.network.adding import merged, one_layer
-from opsapi.network.control import Deferred
-from opsapi.network.evaluation import bound, evaluate, needed
+from opsapi.network.evaluation import read_only
 from opsapi.network.graph import (
     Convert,
     Layer,
@@ -27,8 +25,9 @@ from opsapi.network.graph import (
     Undecided,
     Value,
     Variable,
-    as_tensors,
 )
+from opsapi.network.nodes import MOST_NESTED, add_node, with_shape
+from opsapi.network.values import described
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads import Descriptor
 from opsapi.workloads.descriptor import blaming
@@ -37,12 +36,7 @@ from opsapi.workloads.operands import check_descriptor, in_order
 __all__ = ["Network"]
 
 MAX_TRIPS = 100_000
-_MOST_NESTED = 32
-_LARGEST_SETTING = 64
-
-
-class NeedsInputs(BaseException):
-    """The network can be built only for given values of the inputs in ``args``."""
+_IN_A_NODE = "build this inside Network.node"
 
 
 class Network:
@@ -74,7 +68,7 @@ class Network:
         self._values: dict[Tensor, Any] = {}
         self._names: set[str] = set()
         self._open: list[str] = []
-        self._initializing = False
+        self._initializing = self._waiting = False
         self._origin: Network | None = None
 
     # Tensors
@@ -177,12 +171,12 @@ class Network:
             operands = in_order(descriptor, merged(descriptor, given, named), (Tensor,))
         convert = partial(one_layer, descriptor, outputs, like, quantized)
         if self._open:
-            results = convert(self, *(x and self._shaped(x) for x in operands))
+            results = convert(self, *(x and with_shape(self, x) for x in operands))
         else:
             kind = type(descriptor).__name__
             declared = like if outputs is None else outputs
             listed = declared if isinstance(declared, Sequence) else [declared]
-            results = self._node(convert, operands, kind, name, None, listed)
+            results = add_node(self, convert, operands, kind, name, None, listed)
             self.label(results[0], name=self.nodes[-1].name)
         return results[0] if len(results) == 1 else results
 
@@ -243,82 +237,17 @@ class Network:
         those passed to it. ``outputs`` has what the file declares of each, or None.
         """
         try:
-            return self._node(convert, inputs, kind, name, position, outputs)
+            return add_node(self, convert, inputs, kind, name, position, outputs)
         except (ArgumentError, ArgumentTypeError, DescriptorError, ModelError) as error:
             number = len(self.nodes) if position is None else position
             where = f"{name!r}" if self.is_running else f"operator {number}"
             raise ModelError(f"{where} ({kind}): {error}") from None
 
-    def _node(
-        self,
-        convert: Convert,
-        inputs: Sequence[Tensor | None],
-        kind: str,
-        name: str | None,
-        position: int | None,
-        declared: Sequence[TensorInfo | None],
-    ) -> tuple[Tensor, ...]:
-        if len(self._open) >= _MOST_NESTED:
-            raise ArgumentError(f"subgraphs are nested over {_MOST_NESTED} deep")
-        position = len(self.nodes) if position is None else position
-        name = name or f"{kind}_{position}"
-        name = f"{name}#{position}" if name in self._names else name
-        start, state = len(self.layers), dict(self.state)
-        self._open.append(name)
-        try:
-            results = as_tensors(
-                convert(self, *(x and self._shaped(x) for x in inputs))
-            )
-        except Undecided:
-            self._undo(start, state)
-            if self.is_running and self.parent is None:
-                raise
-            results = self._defer(convert, inputs, kind, declared)
-        except BaseException:
-            self._undo(start, state)
-            raise
-        finally:
-            self._open.pop()
-        if not self._open:
-            self._names.add(name)
-            layers = tuple(self.layers[start:])
-            self.nodes.append(
-                Node(position, kind, name, tuple(inputs), results, layers)
-            )
-        return results
-
-    def _shaped(self, x: Tensor) -> Tensor:
-        if self._own(x).shaped:
-            return x
-        array, info = self.described(x)
-        return Tensor(self, info, decided=True, stored=array)
-
-    def _undo(self, start: int, state: dict[str, Tensor]) -> None:
-        del self.layers[start:]
-        declared = self._lineage()[-1].variables
-        self.state = {n: state.get(n) or declared[n].start for n in self.state}
-
-    def _defer(
-        self,
-        convert: Convert,
-        inputs: Sequence[Tensor | None],
-        kind: str,
-        declared: Sequence[TensorInfo | None],
-    ) -> tuple[Tensor, ...]:
-        descriptor = Deferred(convert=convert, kind=kind, variables=tuple(self.state))
-        held, count = self.state.values(), len(declared)
-        infos = [*[None] * count, *(x.info for x in held)]
-        results = self.append(descriptor, [*inputs, *held], infos)
-        self.state = dict(zip(self.state, results[count:], strict=True))
-        for tensor, info in zip(results, declared, strict=False):
-            tensor.declared = info
-        return results[:count]
-
     # Values
 
     def value(self, tensor: Tensor, /) -> Array | None:
         """Return a tensor's array if constants and shapes decide it, or else None."""
-        return self.described(tensor).array if tensor.decided else None
+        return read_only(self.known(tensor)) if tensor.decided else None
 
     def known(self, tensor: Tensor, /) -> Array:
         """Return a tensor's array, for a node that cannot be built without it."""
@@ -326,16 +255,7 @@ class Network:
 
     def described(self, tensor: Tensor, /) -> Value:
         """Return what `known` does, and its description."""
-        root = self._lineage()[-1]
-        if not tensor.decided:
-            _, leaves = needed([tensor], lambda x: x.decided or not x.shaped)
-            free = [x for x in leaves if not x.decided]
-            if root.specializes and all(x in root.inputs and _setting(x) for x in free):
-                raise NeedsInputs(*map(root.inputs.index, free))
-            raise Undecided(f"the value of {tensor} depends on data")
-        function_of = partial(bound, arithmetic=self.arithmetic)
-        (held,) = evaluate([tensor], root._values, function_of)
-        return Value(held, tensor.info) if tensor.shaped else held
+        return described(self, tensor)
 
     def forget_values(self) -> None:
         """Free what `value` has computed."""
@@ -345,42 +265,15 @@ class Network:
 
     def variable(self, name: str, initial: Any, /) -> None:
         """Declare state, which starts from a constant. Declared again, it stays."""
-        lineage = self._lineage()
-        root = lineage[-1]
-        if name in self.state:
-            return
-        initial = self._own(initial)
-        if not initial.decided or root.is_running:
-            raise ArgumentError(f"the variable {name!r} must start from a constant")
-        start = Tensor(root, initial.info, name=name)
-        root.variables[name] = Variable(name, start, initial)
-        for net in lineage:
-            net.state[name] = start
+        variables.declare(self, name, initial)
 
     def read(self, name: str, /) -> Tensor:
         """Return what a variable holds at this point."""
-        if name not in self.state:
-            raise ArgumentError(f"the variable {name!r} is read before it has a value")
-        if self._initializing:
-            return self._lineage()[-1].variables[name].initial
-        return self.state[name]
+        return variables.read(self, name)
 
     def assign(self, name: str, value: Any, /) -> None:
         """Let a variable hold ``value`` from here on. A new one starts from zeros."""
-        value = self._own(value)
-        self.variable(name, self.zeros(replace(value.info, name=None)))
-        if value.info.spec != self.state[name].info.spec:
-            raise ArgumentError(
-                f"the variable {name!r} is {self.state[name].info.spec} and cannot "
-                f"hold {value.info.spec}"
-            )
-        if not self._initializing:
-            self.state[name] = value
-        elif value.decided:
-            variables = self._lineage()[-1].variables
-            variables[name] = replace(variables[name], initial=value)
-        else:
-            raise ArgumentError(f"the variable {name!r} must start from a constant")
+        variables.assign(self, name, self._own(value))
 
     @contextmanager
     def initializing(self) -> Iterator[None]:
@@ -430,8 +323,11 @@ class Network:
     ) -> tuple[Tensor, ...]:
         given = list(map(self._own, inputs))
         if self._open:
-            return convert(self, *map(self._shaped, given))
-        return self._node(partial(_at_once, convert), given, kind, None, None, [])
+            return convert(self, *(with_shape(self, x) for x in given))
+        for x in given:
+            if not (x.shaped or x.decided):
+                raise ArgumentError(f"the shape of {x} depends on data; {_IN_A_NODE}")
+        return add_node(self, partial(_at_once, convert), given, kind, None, None, [])
 
     def snapshot(self, outputs: Sequence[Tensor] | None = None) -> Network:
         """Return a copy that later additions leave alone, or one with other outputs."""
@@ -448,13 +344,18 @@ class Network:
             net.outputs = list(map(self._own, outputs))
         return net
 
-    def inner(self) -> Network:
-        """Start the network of a branch or a loop."""
+    @contextmanager
+    def inner(self) -> Iterator[Network]:
+        """Build the network of a branch or a loop. Meanwhile, it has the variables."""
         net = Network(arithmetic=self.arithmetic, max_trips=self.max_trips)
         net.parent, net._open = self, [*self._open, ""]
-        if len(net._open) >= _MOST_NESTED:
-            raise ModelError(f"subgraphs are nested over {_MOST_NESTED} deep")
-        return net
+        if len(net._open) >= MOST_NESTED:
+            raise ModelError(f"subgraphs are nested over {MOST_NESTED} deep")
+        self._waiting = True
+        try:
+            yield net
+        finally:
+            self._waiting = False
 
     def running(self, arithmetic: Arithmetic) -> Network:
         """Start the network in which a deferred node is converted and computed."""
@@ -467,10 +368,4 @@ def _at_once(convert: Convert, net: Network, *inputs: Tensor) -> Any:
     try:
         return convert(net, *inputs)
     except Undecided as error:
-        raise ArgumentError(f"{error}; build this inside Network.node") from None
-
-
-def _setting(x: Tensor) -> bool:
-    """Tell whether an input looks like a shape, an axis or a scale, and not data."""
-    few = math.prod(x.shape) <= _LARGEST_SETTING
-    return few and (len(x.shape) <= 1 or not (is_float(x.dtype) or x.info.quantized))
+        raise ArgumentError(f"{error}; {_IN_A_NODE}") from None

@@ -76,6 +76,12 @@ def stored(tensor: Tensor) -> Array:
     return values
 
 
+def read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def placeholder(tensor: Tensor) -> Array:
     """Return an array of a tensor's shape that takes no memory."""
     return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)

@@ -68,7 +68,7 @@ def _if_layer(
     first, second = _both(net, then, otherwise, inputs)
     infos = _infos(first.outputs)
     if infos != _infos(second.outputs):
-        raise Undecided("the branches give different shapes")
+        raise Undecided("the branches give different shapes, types or scales")
     captures = _captures(first, second)
     layer = If(then=first, otherwise=second, captures=captures)
     operands = (condition, *inputs, *net.state.values(), *captures)
@@ -86,8 +86,9 @@ def loop(
         raise ArgumentError("a loop needs a condition, or a number of trips")
     if trips is not None:
         trips = checks.integer("trips", trips, least=0)
-    with suppress(Undecided):
-        return _while_layer(net, condition, body, inputs, trips)
+    if not net._initializing:  # What that assigns must not be assigned in each call.
+        with suppress(Undecided):
+            return _while_layer(net, condition, body, inputs, trips)
     return _unrolled(net, condition, body, inputs, trips)
 
 
@@ -108,6 +109,8 @@ def _while_layer(
     if carried != _infos(step.outputs[: len(carried)]):
         raise Undecided("the loop changes shapes")
     for inner in test:
+        if len(inner.outputs) != 1 + len(net.state):
+            raise ArgumentError("a loop's condition must give one tensor")
         if inner.outputs[1:] != inner.inputs[count:]:
             raise Undecided("the condition changes state")
         del inner.outputs[1:]
@@ -157,10 +160,10 @@ def _inner(net: Network, converts: Sequence[Convert], inputs: Tensors) -> list[N
     """Build networks that take ``inputs`` and the variables, and give those last."""
     names, built = list(net.state), []
     for convert in converts:
-        inner = net.inner()
-        given = [inner.input(replace(x.info, name=None)) for x in inputs]
-        inner.state = {n: inner.input(x.info) for n, x in net.state.items()}
-        results = as_tensors(convert(inner, *given))
+        with net.inner() as inner:
+            given = [inner.input(replace(x.info, name=None)) for x in inputs]
+            inner.state = {n: inner.input(x.info) for n, x in net.state.items()}
+            results = as_tensors(convert(inner, *given))
         inner.output(*results, *(inner.state[name] for name in names))
         built.append(inner)
     # A variable that one of them declared must be passed to all.
@@ -186,5 +189,7 @@ def _take_state(net: Network, results: Tensors, end: int) -> Tensors:
 
 
 def _check_condition(condition: Tensor) -> None:
-    if math.prod(condition.shape) != 1:
-        raise ArgumentError(f"a condition must be one value but got {condition}")
+    if math.prod(condition.shape) != 1 or condition.info.quantized:
+        raise ArgumentError(
+            f"a condition must be one value, unscaled, but got {condition}"
+        )

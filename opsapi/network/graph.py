@@ -128,7 +128,9 @@ class Reinterpret:
 
 
 def as_tensors(results: Any) -> tuple[Tensor, ...]:
-    """Return what a `Convert` gave, one tensor or several, as a tuple."""
+    """Return what a `Convert` gave, one tensor, several or none, as a tuple."""
+    if results is None:
+        return ()
     tensors = tuple(results) if isinstance(results, list | tuple) else (results,)
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         raise ArgumentError(f"expected tensors of the network but got {results!r}")

@@ -14,13 +14,14 @@ from opsapi.arrays import HOST, Shape, move
 from opsapi.backends import Backend
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
-from opsapi.network.builder import NeedsInputs, Network
+from opsapi.network.builder import Network
 from opsapi.network.graph import as_tensors
 from opsapi.network.identity import identity_of, source_identity
 from opsapi.network.instance import Instance
 from opsapi.network.samples import bakes_in_one, keeps_apart
 from opsapi.network.shapes import Call, as_samples, matched
 from opsapi.network.source import Port, Source
+from opsapi.network.values import NeedsInputs
 from opsapi.quant import Arithmetic
 
 MOST_KEPT = 32
@@ -61,9 +62,10 @@ class Instances:
         call = matched(ports, shapes)
         samples = as_samples(ports, shapes) if call.count is None else None
         if samples is not None:
-            known = self._readings.get(call.shapes)
+            known = None if self._settings else self._readings.get(call.shapes)
             call = known or self._reading(call, samples, arrays)
-            _keep(self._readings, tuple(shapes), call, _MOST_READINGS)
+            if not self._settings:  # Other values might be read otherwise.
+                _keep(self._readings, tuple(shapes), call, _MOST_READINGS)
         return self.get(call.shapes, arrays), call.count
 
     def _reading(self, whole: Call, samples: Call, arrays: Arrays | None) -> Call:
@@ -76,8 +78,8 @@ class Instances:
             many = self.get(whole.shapes, arrays)
         except UNBUILDABLE:  # A file may leave its batch open, and yet bake a 1 in.
             return samples
-        if samples.count and not (
-            keeps_apart(one.plan.network, many.plan.network, samples.count)
+        if not (
+            keeps_apart(one.plan.network, many.plan.network, samples.count or 0)
             or bakes_in_one(one.network, many.network)
         ):
             return whole

@@ -33,7 +33,7 @@ from opsapi.network.recording import Recording
 from opsapi.network.recording.live import record
 from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
-from opsapi.network.steps import Step, flattened
+from opsapi.network.steps import Step, flattened, placed
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads.execution import Executable, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared
@@ -275,7 +275,8 @@ class Model(Executable):
             [Spec(s, x.dtype) for s, x in zip(shapes, self.inputs, strict=True)],
             [y.spec for y in instance.stacked_outputs(count) or ()],
         )
-        memory._state.update(state.state if state else {})
+        if state is not None:  # Either may meet its variables only in a call.
+            memory = replace(memory, _state=state._state)
         held, runner = instance.state_in(memory, count), memory._prepared.runner
         direct = memory.stream is None and bool(memory.outputs)
         attempt = instance.attempt(runner, count, held) if direct else declined
@@ -302,7 +303,7 @@ class Model(Executable):
                 prepared.runner, inputs, count, targets, scratch, state
             )
             if out is None:
-                return tuple(move(y, home or prepared.runner.place) for y in results)
+                return placed(results, home or prepared.runner.place)
             found = infos or [TensorInfo(y.shape, dtype_of(y)) for y in results]
             return filled(targets or self._checked_out(out, found), results)
 

@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
 
 from opsapi.arrays import Array, Resident, clamp, namespace, quietly, scan, scatter
 from opsapi.backends.base import Arrays
@@ -147,7 +146,7 @@ def _function(
 ) -> Function:
     """Return the function between tensors, which puts constants beside its inputs."""
     net = between(inputs, outputs, arithmetic)
-    function_of = cache(partial(bound, arithmetic=arithmetic))
-    stretch = Stretch(net.layers, net.inputs, net.outputs, function_of)
+    functions = {layer: bound(layer, arithmetic) for layer in net.layers}
+    stretch = Stretch(net.layers, net.inputs, net.outputs, functions.__getitem__)
     constants = [Resident(stored(x)) for x in stretch.constants]
     return lambda *arrays: stretch(*arrays, *(c.beside(arrays[0]) for c in constants))

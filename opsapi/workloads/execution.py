@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from opsapi.arrays import (
     HOST,
@@ -77,6 +77,11 @@ class WorkingMemory:
         """Give the variables the values that they start from."""
         for name, initial in self._initial.items():
             assign(self.state[name], initial)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            "a working memory cannot be copied or pickled; copy the arrays of its state"
+        )
 
 
 class Executable(ABC):

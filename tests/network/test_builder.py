@@ -242,3 +242,52 @@ def test_a_branch_that_is_not_taken_need_not_fit():
     assert model.execute(np.array(True), x)[0].shape == (4,)
     with pytest.raises(ModelError, match="Reshape"):
         model.execute(np.array(False), x)
+
+
+def test_a_variable_keeps_its_scale():
+    net = Network()
+    net.variable("v", Constant(np.zeros(2, "int8"), scale=0.1))
+    with pytest.raises(ArgumentError, match="cannot hold"):
+        net.assign("v", net.input(TensorInfo((2,), "int8", scale=0.5)))
+
+
+def test_a_branch_reaches_variables_through_its_own_network():
+    net = Network()
+    test, x = net.input(TensorInfo((), "bool")), net.input(floats(2))
+    net.variable("v", np.zeros(2, "float32"))
+    for mistake in (lambda _: net.assign("v", x), lambda _: net.read("v")):
+        with pytest.raises(ArgumentError, match="the function is given"):
+            net.branch(test, mistake, mistake)
+    net.branch(test, lambda net: net.assign("v", x), lambda net: None)
+    net.output(net.read("v"))
+    model, ones = Model(net, backend="numpy"), np.ones(2, "float32")
+    assert [model.execute(np.array(c), ones)[0][0] for c in (True, False)] == [1, 0]
+
+
+def test_a_loop_that_initializes_runs_once():
+    net = Network()
+    net.variable("n", ONE)
+    with net.initializing():
+        net.loop(
+            None, lambda net: net.assign("n", net.add(ADD, net.read("n"), ONE)), trips=2
+        )
+    net.output(net.read("n"))
+    model = Model(net, backend="numpy")
+    memory = model.working_memory()
+    assert [model.execute(memory=memory)[0].item() for _ in range(2)] == [3, 3]
+
+
+def test_a_value_cannot_be_changed():
+    net = Network()
+    assert not net.value(net.add(ADD, ONE, ONE)).flags.writeable
+
+
+def test_a_loop_that_cannot_be_built_says_why():
+    net, coded = Network(), TensorInfo((), "int8", scale=1.0, zero_point=3)
+    for condition, start, message in (
+        (lambda net, x: (), ONE, "one tensor"),
+        (lambda net, x: x, net.input(coded), "unscaled"),
+        (None, positives(net, net.input(floats(3))), "depends on data"),
+    ):
+        with pytest.raises(ArgumentError, match=message):
+            net.loop(condition, lambda net, x: x, start, trips=2)

@@ -314,3 +314,51 @@ def test_what_fails_at_any_batch_is_refused_at_once():
     model = Model(source(from_four_rows, ("float32", (None, 3))), backend="numpy")
     memory = model.working_memory()
     assert model.execute(np.ones((8, 3), "float32"), memory=memory)[0].shape == (2, 12)
+
+
+def test_an_open_length_may_be_zero():
+    total = w.Reduce(operation="sum", axes=(0,))
+    model = Model(
+        source(lambda net, x: net.add(total, x), ("float32", (None, 3))),
+        backend="numpy",
+    )
+    assert model.execute(np.zeros((0, 3), "float32"))[0].tolist() == [0, 0, 0]
+
+
+def reshaping(net, x, shape):
+    def convert(net, x, shape):
+        return net.add(w.Reshape(shape=tuple(net.known(shape).tolist())), x)
+
+    return net.node(convert, x, shape, kind="Reshape", outputs=[None])
+
+
+def test_values_may_decide_whether_a_dimension_counts_samples():
+    model = Model(
+        source(reshaping, ("float32", (None, 3)), ("int32", (2,))), backend="numpy"
+    )
+    x = np.zeros((2, 3), "float32")
+    assert model.execute(x, np.int32([1, 3]))[0].shape == (2, 3)
+    assert model.execute(x, np.int32([3, -1]))[0].shape == (3, 2)
+
+
+def test_state_is_shared_before_a_call_has_made_it():
+    def build(net, x, shape):
+        net.variable("sum", np.zeros(2, "float32"))
+        net.assign("sum", net.add(ADD, net.read("sum"), x))
+        return reshaping(net, net.read("sum"), shape)
+
+    first = Model(source(build, ("float32", (2,)), ("int32", (2,))), backend="numpy")
+    second, inputs = first.using(), (np.ones(2, "float32"), np.int32([2, 1]))
+    memory = first.working_memory()
+    other = second.working_memory(state=memory)
+    first.execute(*inputs, memory=memory)
+    assert second.execute(*inputs, memory=other)[0].tolist() == [[2], [2]]
+    with pytest.raises(ArgumentTypeError, match="copy the arrays"):
+        pickle.dumps(memory)
+
+
+def test_wide_results_come_back_to_jax():
+    jnp, net = pytest.importorskip("jax.numpy"), Network()
+    net.output(net.add(w.TopK(k=1, output_type="int64"), net.input(floats(3)))[1])
+    (y,) = Model(net, backend="numpy").execute(jnp.asarray([1.0, 5.0, 2.0]))
+    assert (y.dtype, y.tolist()) == ("int64", [1])

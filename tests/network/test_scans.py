@@ -105,6 +105,22 @@ def test_a_count_that_an_input_decides_is_left_to_the_host(given):
     )
 
 
+def test_loops_of_one_length_stay_apart():
+    net = Network()
+    x = net.input(floats(5, 3))
+
+    def body(net, x):
+        return net.add(
+            w.DynamicUpdateSlice(), net.add(ADD, x, x), X[:1], np.int32([0, 0])
+        )
+
+    for _ in range(2):
+        x = net.add(MUL, *net.loop(None, body, x, trips=2), np.float32(3))
+    net.output(x)
+    (y,), on_host = run(net, X)
+    assert (on_host, y[1:].tolist()) == (0, (X[1:] * 144).tolist())
+
+
 def test_only_the_innermost_of_nested_loops_is_compiled():
     net = Network()
 

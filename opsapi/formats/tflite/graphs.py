@@ -177,7 +177,7 @@ class Graph:
         if (name := self._variable(index)) in net.state:
             if value.shape != (shape := self.info(index).shape):
                 value = net.add(workloads.Reshape(shape=shape), value)
-            net.assign(name, value)
+            net.assign(name, relabelled(net, value, self.info(index)))
 
     def _variable(self, index: int) -> str:
         return f"tensor {index} of subgraph {self.subgraph.index}"

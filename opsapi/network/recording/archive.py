@@ -14,13 +14,13 @@ import numpy as np
 from opsapi.arrays import BFLOAT16, Array
 from opsapi.errors import ArgumentError, OpsapiError
 from opsapi.files import PathLike, read_text, replacing
+from opsapi.network.evaluation import read_only
 from opsapi.network.recording.exporting import c_header, hex_lines
 from opsapi.network.recording.folders import replacing_folder
 from opsapi.network.recording.reading import (
     LayerValues,
     Rescaling,
     look_up,
-    read_only,
     shown,
 )
 from opsapi.quant import TensorInfo

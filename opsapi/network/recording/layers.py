@@ -14,10 +14,10 @@ from opsapi.errors import ArgumentError
 from opsapi.files import PathLike
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
-from opsapi.network.evaluation import bound, needed, stored
+from opsapi.network.evaluation import bound, needed, read_only, stored
 from opsapi.network.graph import Layer, Node, Tensor
 from opsapi.network.passes import between
-from opsapi.network.recording.reading import LayerValues, Rescaling, read_only
+from opsapi.network.recording.reading import LayerValues, Rescaling
 from opsapi.network.stretches import Stretch
 from opsapi.quant import Arithmetic, Constant, Function, Infos, TensorInfo, tap
 from opsapi.workloads import Workload

@@ -15,7 +15,7 @@ from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.files import PathLike, table
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
-from opsapi.network.evaluation import bound, evaluate
+from opsapi.network.evaluation import bound, evaluate, read_only
 from opsapi.network.graph import Layer, Node, Tensor, Value
 from opsapi.network.identity import identity_of
 from opsapi.network.instance import Instance
@@ -24,7 +24,7 @@ from opsapi.network.planning import Plan
 from opsapi.network.recording.archive import Archive
 from opsapi.network.recording.archiving import archived
 from opsapi.network.recording.layers import RecordedLayer, inside
-from opsapi.network.recording.reading import look_up, read_only, shown
+from opsapi.network.recording.reading import look_up, shown
 from opsapi.network.recording.resuming import check_in_use, following, views
 from opsapi.network.steps import on_backend
 from opsapi.quant import Arithmetic, TensorInfo

@@ -93,9 +93,3 @@ def look_up(entries: Mapping[Any, T], key: Any, what: str) -> T:
 
 def shown(array: Array, info: TensorInfo, dequantize: bool) -> Array:
     return info.dequantize(array) if dequantize and info.quantized else array
-
-
-def read_only(array: Array) -> Array:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
