@@ -108,7 +108,7 @@ class Comparison:
 
     def _tensors(self, model, answers, indices):
         for inputs, (_, tensors) in zip(self.samples, answers, strict=True):
-            recording = model.record(*inputs)
+            recording = model.record(*inputs, backend=model.backend)
             for k in filter(tensors.__contains__, indices):
                 yield self.file.where(k), recording.tensor(k), tensors[k], 0
 
