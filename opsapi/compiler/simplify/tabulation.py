@@ -9,7 +9,9 @@ function of two bytes is often a plane, but for a few entries next to a tie.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -41,11 +43,11 @@ class Tabulator:
         if not _is_byte(node) or node.op not in graph.POINTWISE:
             return None
 
-        def inside(n: Node) -> bool:
-            return n.op in graph.POINTWISE and (n is node or not _is_byte(n))
-
-        region = postorder([node], lambda n: n.args if inside(n) else ())
-        sources = [n for n in region if not inside(n) and n.op != "constant"]
+        region, sources = _region(node, lambda n: not _is_byte(n))
+        if node.op == "select":  # Its branches may be bytes made from one other byte.
+            deeper = (_region(node, partial(is_not, source)) for source in sources)
+            found = (each for each in deeper if len(each[1]) == 1)
+            region, sources = next(found, (region, sources))
         costly = any(is_float(n.dtype) or n.dtype.itemsize == 8 for n in region)
         if not (costly and all(map(_is_byte, sources))):
             return None
@@ -76,6 +78,20 @@ class Tabulator:
         return graph.lookup(graph.constant(by_bits), bitcast(x, "uint8").node)
 
 
+def _region(top: Node, passes: Callable[[Node], bool]) -> tuple[list[Node], list[Node]]:
+    """Return pointwise steps up to a node, and the computed values they start from."""
+
+    def inside(n: Node) -> bool:
+        pointwise = n.op in graph.POINTWISE or (n.op == "lookup" and top.op == "select")
+        return pointwise and (n is top or passes(n))
+
+    def operands(n: Node) -> Sequence[Node]:
+        return n.args[n.op == "lookup" :] if inside(n) else ()
+
+    region = postorder([top], operands)
+    return region, [n for n in region if not inside(n) and n.op != "constant"]
+
+
 def _codes(source: Node) -> Any:
     return (np.arange(256) + limits(source.dtype)[0]).astype(source.dtype)
 
@@ -86,6 +102,8 @@ def _tables(region: list[Node], codes: dict[Node, Any], rows: Shape) -> list[Any
     for node in region:
         if node.op == "constant":
             values[node] = graph.compact(node)[..., None]
+        elif node.op == "lookup" and node not in codes:
+            values[node] = node.args[0].detail[values[node.args[1]]]
         elif node not in codes:
             args = (values[arg] for arg in node.args)
             values[node] = graph.evaluate(node.op, node.dtype, *args)
