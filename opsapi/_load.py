@@ -99,7 +99,7 @@ def _read(
             return tflite.read(data, signature=signature, custom=custom)
         _check_onnx(data, signature)
         if not find_spec("onnx"):
-            raise ModelError("this may be ONNX, which needs `pip install opsapi[onnx]`")
+            raise ModelError("this may be ONNX, which needs `pip install onnx`")
         from opsapi.formats import onnx
 
         return onnx.read(data, path=path, custom=custom)

@@ -240,7 +240,8 @@ def test_bench(backend, command):
     assert report["calls"] == 9 and {k["backend"] for k in report["kernels"]} == {
         backend
     }
-    assert "FullyConnected ../<b>" in command("bench m.tflite x.png --runs 1")
+    by_layer = command(f"bench m.tflite x.png --runs 1 -b {backend} --by-layer")
+    assert "FullyConnected ../<b>" in by_layer
 
 
 def test_compare(command):

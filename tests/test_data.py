@@ -229,6 +229,14 @@ NAMES = ["tench, Tinca tinca", 'café "au lait"', "7 up"]
         "sep=;\n{2};2.0\n{0};0.0\n{1};1.0\n".format(*NAMES).encode(),
         "\n".join(["# Exported today", *NAMES]).replace("7 ", "7\xa0").encode(),
         "Title\n\nid;name\n2;{2}\n0;{0}\n1;{1}\n".format(*NAMES).encode(),
+        "\n".join(["Label", *NAMES]).encode(),
+        "\n".join(["My classes:", "", *NAMES]).encode(),
+        "{}\t120\t0.5\n{}\t7\t0.25\n{}\t7\t0.25\n".format(*NAMES).encode(),
+        "2;{2};0\n0;{0};12\n1;{1};9\n".format(*NAMES).encode(),
+        'index,mid,display_name\n0,/m/1,"{}"\n1,/m/2,{}\n2,/m/3,{}'.format(
+            *NAMES
+        ).encode(),
+        "Title\nname;note\n{};\n{};rare\n{};\n".format(*NAMES).encode(),
     ],
 )
 def test_label_lists_as_they_are_saved(data, tmp_path):
@@ -243,6 +251,8 @@ def test_label_lists_as_they_are_saved(data, tmp_path):
         ("a.txt", "0\n1\n2\n", ["0", "1", "2"]),
         ("a.txt", "0 legs\n2 legs\n4 legs\n", ["0 legs", "2 legs", "4 legs"]),
         ("a.txt", "cat\n", ["cat"]),
+        ("a.txt", "cat\nlabel\n", ["cat", "label"]),
+        ("a.txt", "n00000001\ta\nn00000002\tb", ["n00000001 a", "n00000002 b"]),
         ("a.json", json.dumps(NAMES), NAMES),
         ("a.json", '{"id2label": {"1": "b", "0": ["n01", "a"]}}', ["n01 a", "b"]),
     ],
@@ -259,6 +269,8 @@ def test_numbers_in_label_lists(name, text, expected, tmp_path):
         (b"0,a\n1,b\n2,c\n1,d\n", "line 4 needs"),
         (b"0,a\nb\n2,c\n3,d\n", "line 2 needs"),
         (b"a\n\nb\n", "line 2 is empty"),
+        (b"\na\nb\n", "line 1 is empty"),
+        (b"0,cat,pet\n1,cow,farm\n", "2 columns of text"),
         ("café".encode("cp1252"), "UTF-8"),
         ("cat".encode("utf-16-le"), "UTF-8"),
     ],

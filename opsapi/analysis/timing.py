@@ -57,8 +57,13 @@ def call_times(
     return times
 
 
-def part_times(model: Model, inputs: Sequence[Array]) -> list[Part]:
-    """Time the parts of one sample's run, each alone, in the order that they run."""
+def part_times(
+    model: Model, inputs: Sequence[Array], *, by_layer: bool = False
+) -> list[Part]:
+    """Time the parts of one sample's run, each alone, in the order that they run.
+
+    ``by_layer`` compiles each layer apart, since a fused kernel belongs to no one.
+    """
     steps = model.steps(*inputs)
     inner = {id(held) for step in steps for held in step.inner}
     network = model.network_for(*inputs)
@@ -69,14 +74,16 @@ def part_times(model: Model, inputs: Sequence[Array]) -> list[Part]:
     parts: list[Part] = []
     for step in steps:
         if id(step) not in inner:
-            for piece in _pieces(step, model.arithmetic):
-                parts += _timed(piece, values)
+            fused = step.prepared and step.prepared.backend.compiles and not by_layer
+            for piece in [step] if fused else _layers(step, model.arithmetic):
+                timed = _timed(piece, values)
+                parts += timed if fused else _summed(timed, piece)
     return parts
 
 
-def _pieces(step: Step, arithmetic: Arithmetic) -> Iterator[Step]:
-    """Split what an eager backend runs into its layers."""
-    if step.prepared is None or step.prepared.backend.compiles:
+def _layers(step: Step, arithmetic: Arithmetic) -> Iterator[Step]:
+    """Split what a backend runs into its layers."""
+    if step.prepared is None:
         yield step
         return
     for layer in step.layers:
@@ -100,6 +107,11 @@ def _timed(step: Step, values: dict[Tensor, Any]) -> list[Part]:
         return [Part(text, backend.name, t) for text, t in runner.kernel_times(moved)]
     seconds = _median_time(partial(step.run, *moved), runner.place)
     return [Part(_described(step.layers), backend.name, seconds)]
+
+
+def _summed(parts: Sequence[Part], step: Step) -> list[Part]:
+    seconds = sum(part.seconds for part in parts)
+    return [Part(_described(step.layers), p.backend, seconds) for p in parts[:1]]
 
 
 def _median_time(run: Callable[[], Any], place: Place) -> float:

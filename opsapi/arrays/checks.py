@@ -94,3 +94,9 @@ def broadcasts_to(name: str, shape: Shape, target: Shape) -> None:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     if len(shape) > len(target) or any(n not in (1, m) for n, m in pairs):
         raise ArgumentError(f"{name} must broadcast to shape {target} but got {shape}")
+
+
+def fits(dims: Sequence[int | None], shape: Sequence[int]) -> bool:
+    """Tell whether a shape has each of the lengths in ``dims`` that are not None."""
+    pairs = zip(dims, shape, strict=False)
+    return len(shape) == len(dims) and all(n in (None, m) for n, m in pairs)

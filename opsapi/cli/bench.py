@@ -51,6 +51,11 @@ _MOST_SHOWN = 20
     is_flag=True,
     help=f"List every kernel in order, not just the {_MOST_SHOWN} slowest.",
 )
+@click.option(
+    "--by-layer",
+    is_flag=True,
+    help="Compile and time each layer on its own, in place of the fused kernels.",
+)
 @options.loader_options
 @options.reader_options
 @options.json_option
@@ -62,6 +67,7 @@ def bench(
     runs: int | None,
     batch_size: int,
     everything: bool,
+    by_layer: bool,
     load: Loader,
     read: Reader,
     as_json: bool,
@@ -78,7 +84,7 @@ def bench(
     (first,) = call_times(lambda: model.execute(*batch), 0, 1)
     times = np.array(call_times(lambda: model.execute(*batch), seconds, runs))
     latency = {key: np.percentile(times, q) for key, q in _PERCENTILES.items()}
-    parts = part_times(model, inputs.arrays)
+    parts = part_times(model, inputs.arrays, by_layer=by_layer)
     report = {
         "model": path,
         **ran_with(model),
@@ -108,10 +114,8 @@ def _noise(model: Model, shapes: Sequence[Shape]) -> Inputs:
 
 
 def _batch(model: Model, sample: Sequence[Array], size: int) -> list[Array]:
-    slots = slots_of(model)
-    if any(
-        s.shape[:1] == (1,) and len(x) != 1 for s, x in zip(slots, sample, strict=True)
-    ):
+    slots, built = slots_of(model), model.network_for(*sample).inputs
+    if any(x.shape != one.shape for x, one in zip(sample, built, strict=True)):
         raise ArgumentError("give one sample; --batch-size stacks copies of it")
     if size == 1:
         return list(sample)

@@ -89,7 +89,7 @@ def run(
     else:
         lines += _summary(results)
     if destination:
-        named = [(info.name or str(k), y) for k, (info, y) in enumerate(results)]
+        named = [(t.name or f"output_{k}", y) for k, (t, y) in enumerate(results)]
         keys = write_arrays(destination, named)
         report["written"] = {"path": destination, "names": keys}
         lines += ["", f"Wrote {destination}"]

@@ -72,8 +72,12 @@ class Rows:
             self.shape, by_columns, self.dtype = header(file)
             self._whole = None
             if by_columns or self.dtype.hasobject:  # The second is refused there.
-                file.seek(0)
-                self._whole = _read(file)
+                self._whole = self.whole()
+
+    def whole(self) -> Array:
+        with parsing(self._path):
+            self._file.seek(0)
+            return _read(self._file)
 
     def __getitem__(self, rows: slice) -> Array:
         if self._whole is not None:

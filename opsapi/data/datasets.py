@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import HOST, Array, is_array, move
+from opsapi.arrays import HOST, Array, Shape, checks, is_array, move
 from opsapi.data.arrays import Rows, opened_arrays
 from opsapi.data.folders import listing
 from opsapi.data.inputs import keys_for
@@ -98,6 +98,10 @@ class Dataset(ExitStack):
             for x in (*stacks, truth)
         ]
         shapes = [x.shape for x in arrays if x is not None]
+        if truth is None and self._are_one_sample(shapes):
+            self._items = [tuple(map(_whole, self._stacks))]
+            self._stacks, self.length = None, 1
+            return
         if len({shape[:1] for shape in shapes}) > 1 or not shapes[0]:
             raise ArgumentError(
                 "the samples and their labels must be stacked along a first axis of "
@@ -106,6 +110,12 @@ class Dataset(ExitStack):
         self.length = shapes[0][0]
         if truth is not None and self.length:
             self.truth = _numbers(truth[0 : self.length])
+
+    def _are_one_sample(self, shapes: Sequence[Shape]) -> bool:
+        """Tell whether arrays are a single run's inputs, and cannot be stacks."""
+        slots = self._slots
+        stack = all(s.stacks for s in slots) and len({s[:1] for s in shapes}) == 1
+        return not stack and all(map(checks.fits, (s.shape for s in slots), shapes))
 
     def _split(self, item: Any) -> tuple[Any, Any]:
         """Tell the inputs from a label that may follow them."""
@@ -154,19 +164,25 @@ class Dataset(ExitStack):
             inputs, label = self._split(item)
             inputs = [np.array(on_host(x)) if is_array(x) else x for x in inputs]
             label = None if label is None else np.array(on_host(label))
-            if count := self._rows(inputs[0], label):  # A data loader's own batch.
+            if count := self._rows(inputs, label):  # A data loader's own batch.
                 for k in range(count):
                     one = None if label is None else label[k].ravel()
                     yield [x[k] for x in inputs], one
             else:
                 yield inputs, None if label is None else label.ravel()
 
-    def _rows(self, x: Any, label: Array | None) -> int:
+    def _rows(self, inputs: Sequence[Any], label: Array | None) -> int:
         """Count the samples of a batch; give 0 for a single sample."""
+        x, *others = inputs
         if not is_array(x) or x.ndim != len(self._slots[0].shape) or len(x) < 2:
             return 0
-        paired = label is None or label.shape[:1] == x.shape[:1]
+        beside = others if label is None else [*others, label]
+        paired = all(np.shape(y)[:1] == x.shape[:1] for y in beside)
         return len(x) if paired and self._slots[0].stacks else 0
+
+
+def _whole(x: Array | Rows) -> Array:
+    return x.whole() if isinstance(x, Rows) else x
 
 
 def on_host(x: Any) -> Array:

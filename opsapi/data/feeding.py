@@ -47,8 +47,15 @@ class Feeder:
     """Makes the inputs of some models. The first one's inputs describe the data."""
 
     def __init__(
-        self, models: Sequence[Sequence[Slot]], preprocess: Preprocess, convert: bool
+        self,
+        models: Sequence[Sequence[Slot]],
+        preprocess: Preprocess,
+        convert: bool,
+        *,
+        sequences: bool = False,
     ) -> None:
+        """With ``sequences``, one sample may fill several rows of an open dimension."""
+        self._sequences = sequences
         steps = preprocess if isinstance(preprocess, Preprocessing) else None
         self._function: Any = None if steps else preprocess
         if not (self._function is None or callable(self._function)):
@@ -112,7 +119,8 @@ class Feeder:
             for side, order in enumerate(self._orders)
         ]
         for x, feed in zip(inputs[0], self._feeds[0], strict=True):
-            if (len(x) if feed.slot.stacks else 1) != count:
+            free = self._sequences and feed.slot.shape[:1] == (None,)
+            if not free and (len(x) if feed.slot.stacks else 1) != count:
                 raise ArgumentError(f"expected {count} sample(s) for {feed.slot}")
         return inputs, prefix + "; ".join(words for _, words in by_input)
 
@@ -148,7 +156,7 @@ def samples(
 ) -> Iterator[Arrays]:
     """Yield a model's inputs for each sample. An unreadable one is an error."""
     slots = slots_of(model)
-    feeder = Feeder([slots], preprocess, convert)
+    feeder = Feeder([slots], preprocess, convert, sequences=True)
     with Dataset(data, slots) as dataset:
         for batch in dataset.batches(1):
             fed = feeder(replace(batch, truth=None))

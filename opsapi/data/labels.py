@@ -9,6 +9,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from opsapi.arrays import checks
+from opsapi.data.columns import name_column
 from opsapi.errors import ArgumentError
 from opsapi.files import PathLike, read_text, shortened
 
@@ -37,11 +38,13 @@ def read_labels(path: PathLike, /) -> list[str]:
     filled = {number: line for number, line in rows if line}
     if not filled:
         raise ArgumentError(f"{path} holds no labels")
+    top, filled = min(filled), name_column(path, filled)
     for pattern in _NUMBERED:
         if numbered := _numbered(path, filled, pattern):
             return numbered
+    start = 1 if top in filled else min(filled)  # A title may have a gap under it.
     for number, line in rows:
-        if not line and number < next(reversed(filled)):
+        if not line and start <= number < max(filled):
             raise ArgumentError(
                 f"{path}: line {number} is empty, and may or may not be a class; "
                 "remove it, or give it a name"
@@ -112,9 +115,11 @@ def checked_offset(count: int, classes: int, offset: int | None, source: str) ->
     spare = classes - count
     if offset is None and spare:
         side = "the model's" if spare > 0 else "the list's"
+        title = ", such as a title," * (spare < 0)
         raise ArgumentError(
             f"{source} has {count} classes but the model has {classes}; use "
-            f"--label-offset {spare} if {side} extra ones come first, or 0 if last"
+            f"--label-offset {spare} if {side} extra ones{title} come first, or 0 if "
+            "last"
         )
     offset = checks.integer("label_offset", offset or 0)
     if not min(spare, 0) <= offset <= max(spare, 0):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import Array, is_float, limits
+from opsapi.arrays import Array, checks, is_float, limits
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.quant import TensorInfo
 
@@ -44,10 +44,7 @@ class Slot:
                 return self.shaped(x[:, 0])
         wanted = (None, *self.shape[1:]) if self.stacks else self.shape
         for candidate in (x, x[None]) if self.stacks else (x,):
-            if candidate.ndim == len(wanted) and all(
-                size in (None, found)
-                for size, found in zip(wanted, candidate.shape, strict=True)
-            ):
+            if checks.fits(wanted, candidate.shape):
                 return candidate
         raise ArgumentError(f"shape {dimensions(x.shape)} does not fit {self}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsapi.arrays import Shape
+from opsapi.arrays import Shape, checks
 from opsapi.errors import ArgumentError
 from opsapi.network.source import Port
 
@@ -66,7 +66,4 @@ def _one_sample(port: Port, shape: Shape) -> Shape:
 
 
 def fits(port: Port, shape: Shape) -> bool:
-    if port.dims is None:
-        return True
-    pairs = zip(port.dims, shape, strict=False)
-    return len(shape) == len(port.dims) and all(n in (None, m) for n, m in pairs)
+    return port.dims is None or checks.fits(port.dims, shape)

@@ -78,6 +78,9 @@ def test_an_open_first_dimension_is_a_batch_only_if_its_rows_stay_apart(axis, sh
     q = opsapi.quantize(model, [x, -x])
     assert q.inputs[0].shape == shape
     assert np.allclose(*q.execute(x), *model.execute(x), atol=0.02)
+    if not axis:
+        with pytest.raises(opsapi.ArgumentError, match="give whole sequences"):
+            opsapi.quantize(model, iter(x))
 
 
 @pytest.mark.parametrize(
@@ -145,6 +148,14 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert main([*start, "photos"]) == 1
     assert main(["quantize", "float.tflite", "samples.npy", "-o", "float.tflite"]) == 1
     assert "would destroy" in capsys.readouterr().err
+
+
+def test_one_sample_needs_no_stacking(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model_of((2, 4, 4, 3), (3,)).save("m.tflite")
+    np.savez("x.npz", a=STACK[:2], b=STACK[0, 0, 0])
+    assert main(["quantize", "m.tflite", "x.npz", "-o", "q.tflite"]) == 0
+    assert "calibrated on 1 samples" in capsys.readouterr().out
 
 
 def test_quantizing_the_digits_network_costs_under_a_point():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,7 @@ class Histogram:
     def spanning(low: float, high: float, step: float | None) -> Histogram:
         """Start one. Where bins hold several steps, each holds as many."""
         width = (high - low) / (_BINS - 1) or step or 1
+        width = max(width, 4 * math.ulp(max(abs(low), abs(high))), sys.float_info.min)
         if step and width > step:
             width = math.ceil(width / step) * step
             low = (math.floor(low / step) - 0.5) * step
@@ -52,7 +54,7 @@ class Histogram:
 
     def add(self, values: Array) -> None:
         count = len(self.counts)
-        places = (values - self.low) * (count / (self.high - self.low))
+        places = (values - self.low) / (self.high - self.low) * count
         bins = places[~np.isnan(places)].clip(0, count - 1).astype(np.intp)
         self.counts[:] += np.bincount(bins, minlength=count)
 

@@ -27,7 +27,8 @@ __all__ = ["Disagreement", "Evaluation", "Score", "evaluate"]
 
 T = TypeVar("T")
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 8 << 20
+_MOST_ARRAYS, _MOST_OTHERS = 2**15, 32
 
 
 def evaluate(
@@ -72,7 +73,7 @@ def evaluate(
     scores
         The name or position of the output that has the scores, if there are several.
     batch_size
-        By default, what fills 4 MiB: at most 4,096 arrays, or 32 files.
+        By default, what fills 8 MiB: at most 32,768 arrays, or 32 files.
     executor
         Where batches are decoded and run. By default they are decoded in threads, and
         run in the calling one.
@@ -127,7 +128,8 @@ def _names(labels: PathLike | Sequence[str] | None) -> Sequence[str] | None:
 
 def _batch_size(model: Any, dataset: Dataset) -> int:
     size = sum(info.spec.nbytes for info in (*model.inputs, *model.outputs))
-    return max(min(_BATCH_BYTES // max(size, 1), 4096 if dataset.stacked else 32), 1)
+    most = _MOST_ARRAYS if dataset.stacked else _MOST_OTHERS
+    return max(min(_BATCH_BYTES // max(size, 1), most), 1)
 
 
 def _outcomes(

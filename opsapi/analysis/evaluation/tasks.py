@@ -110,11 +110,11 @@ class Task:
 def _answers(scores: Array, truth: Array | None) -> Answers:
     width = scores.shape[1]
     flat, starts = scores.reshape(-1), np.arange(0, scores.size, width)
-    classes = scores.argmax(axis=1)
-    highest = flat[starts + classes]
     # NumPy is quickest along a long axis, so a few classes are put across memory.
     columns = np.ascontiguousarray(scores.T) if width < _FEW_CLASSES else scores.T
+    highest = columns.max(axis=0)
     rivals = columns == highest
+    classes = rivals.argmax(axis=0)
     rivals[classes, np.arange(len(classes))] = False
     tied = rivals.any(axis=0)
     classes[highest != highest] = -1
@@ -123,7 +123,7 @@ def _answers(scores: Array, truth: Array | None) -> Answers:
     # A class that the model lacks, or a row with NaN, ranks nowhere.
     ranked = (truth >= 0) & (truth < width) & (classes >= 0)
     own = flat[starts + truth * ranked]
-    ahead = _count(columns > own)
+    ahead = _count(np.greater(columns, own, out=rivals))
     (near,) = np.nonzero((ahead < 5) & (classes != truth))
     earlier = np.arange(width)[:, None] < truth[near]
     ahead[near] += _count((columns[:, near] == own[near]) & earlier)

@@ -21,25 +21,51 @@ Sample = tuple[Array, ...]
 
 def singles(samples: Any, model: Model) -> Iterator[Sample]:
     """Yield the inputs of one run at a time, all of the same shapes."""
-    ports, number, shapes = model.input_ports, 0, None
+    ports, number = model.input_ports, 0
+    first: Sample = ()
     for item in _items(samples, len(ports)):
         try:
             arrays = list(map(on_host, _per_input(item, ports)))
             if not number and _are_one_sequence(arrays, model):
                 ports = tuple(map(_fixed, ports, arrays))
             for sample in _unstacked(arrays, ports):
-                found = [x.shape for x in sample]
-                if found != (shapes := shapes or found):
-                    raise ArgumentError(
-                        f"its shapes are {found}, but the first's are {shapes}; the "
-                        "new model has one set of shapes, so pad or crop the samples"
-                    )
+                first = first or tuple(map(np.array, sample))
+                _check_shapes(sample, first)
+                if number == 1:
+                    _check_apart(first, sample, model)
                 yield tuple(map(_checked, sample, ports))
                 number += 1
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"sample {number}: {error}") from None
     if not number:
         raise ArgumentError("there are no samples; calibration needs some real inputs")
+
+
+def _check_shapes(sample: Sample, first: Sample) -> None:
+    found, shapes = ([x.shape for x in arrays] for arrays in (sample, first))
+    if found != shapes:
+        raise ArgumentError(
+            f"its shapes are {found}, but the first's are {shapes}; the new model has "
+            "one set of shapes, so pad or crop the samples"
+        )
+
+
+def _check_apart(first: Sample, second: Sample, model: Model) -> None:
+    """Refuse single steps of a sequence, which the new model would run as a batch."""
+    rows = [
+        np.concatenate([x, y]) if _opens_first(port) and len(x) == 1 else x
+        for x, y, port in zip(first, second, model.input_ports, strict=True)
+    ]
+    joined = any(x is not y for x, y in zip(rows, first, strict=True))
+    if joined and _are_one_sequence(rows, model):
+        raise ArgumentError(
+            "the model's rows affect each other, so its first dimension is a length, "
+            "such as time; give whole sequences, each as one item or one file"
+        )
+
+
+def _opens_first(port: Port) -> bool:
+    return bool(port.dims and port.dims[0] is None)
 
 
 def _items(samples: Any, count: int) -> Iterable[Any]:
@@ -59,7 +85,7 @@ def _items(samples: Any, count: int) -> Iterable[Any]:
 def _are_one_sequence(arrays: Sequence[Array], model: Model) -> bool:
     """Tell whether an open first dimension is a length, by trying two rows apart."""
     ports = model.input_ports
-    opened = [bool(port.dims and port.dims[0] is None) for port in ports]
+    opened = list(map(_opens_first, ports))
     if not all(fits(port, x.shape) for port, x in zip(ports, arrays, strict=True)):
         return False
     if min((len(x) for x in compress(arrays, opened)), default=0) < 2:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
 from opsapi.network import Deferred, Layer
 
+_MOST_NAMED = 8
+
 
 class Refusals:
     def __init__(self) -> None:
@@ -24,6 +26,11 @@ class Refusals:
             self._layers.setdefault(str(reason), {})[f"{layer.name!r} ({kind})"] = None
 
     def check(self) -> None:
-        parts = [f"{', '.join(names)}: {why}" for why, names in self._layers.items()]
+        parts = [f"{_some([*names])}: {why}" for why, names in self._layers.items()]
         if parts:
             raise ModelError(f"a .tflite cannot hold these layers. {'; '.join(parts)}")
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from opsapi.arrays import Shape, checks
-from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
 from opsapi.files import PathLike, printable, replacing
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.writing.networks import serialize
@@ -15,6 +15,8 @@ from opsapi.network import Model, Network, Source
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import simplified
 from opsapi.network.shapes import spelled
+
+_TRIAL_SAMPLES = 3
 
 
 class _Unwritable(ModelError, OSError):
@@ -64,7 +66,7 @@ def _as_read(model: Model) -> bytes | None:
 def _network(model: Model, shapes: Sequence[Shape] | None) -> Network:
     if shapes is None:
         for port in model.input_ports:
-            if port.dims is None or None in port.dims[1:] or port.dims == (None,):
+            if port.dims != port.info.shape and not _only_batch_is_open(model):
                 raise ArgumentError(
                     f"{model.name}: the input {port.info.name!r} has the open shape "
                     f"{spelled(port)}; pass shapes=, with a shape for each input"
@@ -76,3 +78,16 @@ def _network(model: Model, shapes: Sequence[Shape] | None) -> Network:
     if (found := [x.shape for x in network.inputs]) != wanted:
         raise ArgumentError(f"{model.name} has the fixed shapes {found}, not {wanted}")
     return network
+
+
+def _only_batch_is_open(model: Model) -> bool:
+    """Tell whether a file with a leading 1 would give the same for stacked samples."""
+    ports = model.input_ports
+    if any(port.dims is None or None in port.dims[1:] for port in ports):
+        return False
+    stacks = (tuple(n or _TRIAL_SAMPLES for n in port.dims or ()) for port in ports)
+    try:
+        built = model.network_for(*stacks)
+    except OpsapiError:
+        return False
+    return [x.shape for x in built.inputs] == [port.info.shape for port in ports]
