@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential soak stress models lint bench docs onnx-suite
+.PHONY: demo test differential soak stress models lint bench docs site onnx-suite
 
 # Handwritten digits, or with MODEL=file that model.
 demo: .venv/with-demo
@@ -45,6 +45,10 @@ onnx-suite: .venv/with-test
 # Rewrite the tables that the docs take from the code.
 docs: .venv/with-test
 	$(BIN)/python docs/tables.py
+
+# The manual and the API reference, in site/.
+site: .venv/with-site
+	$(BIN)/mkdocs build
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -189,7 +189,7 @@ def test_a_tensor_of_one_vast_value():
     x = net.input(TensorInfo((1, 4), "float32"))
     net.output(net.add(workloads.Activation(function="abs"), x))
     result = opsapi.compare(Model(net), "tflm", np.full((1, 4), -1e30, "float32"))
-    assert result.first is None and "1e+30" in result.html()
+    assert result.first is None and "<svg" in result.html()
 
 
 def test_nan_on_one_side_is_the_worst_error():

@@ -12,6 +12,7 @@ from models.samples import SHARED
 from opsapi.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REAL_MODELS = re.compile("mobilenet_|mlperf_|face_landmark_")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -20,10 +21,11 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     links = re.findall(r"\]\((?!http)([\w./-]+)(?:#[\w-]+)?\)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
-    if "```console" in text and not SHARED.exists():
+    if REAL_MODELS.search(text) and "```console" in text and not SHARED.exists():
         pytest.skip("its commands need the real models")
-    if "from tflite_micro" in text:
-        pytest.importorskip("tflite_micro")
+    for runtime in re.findall(r"^from (tflite_micro|ai_edge_litert)", text, re.M):
+        pytest.importorskip(runtime)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     for file in SHARED.glob("*.*"):
         if file.name in text:
             shutil.copyfile(file, file.name)
@@ -34,6 +36,13 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
             continue
         for command in re.findall(r"^\$ opsapi (.*)", block.replace("\\\n", ""), re.M):
             assert main(shlex.split(command, comments=True)) in (0, 3), command
+
+
+def test_every_page_is_in_the_readme_and_in_the_site():
+    pages = {page.name for page in (ROOT / "docs").glob("*.md")}
+    for index in "README.md", "mkdocs.yml":
+        text = (ROOT / index).read_text(encoding="utf-8")
+        assert pages - set(re.findall(r"[\w-]+\.md", text)) == set(), index
 
 
 def test_generated_tables_are_current():

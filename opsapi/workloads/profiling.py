@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from opsapi.arrays import Array, Place, library, streams
+from opsapi.files import replacing
 
 active: list[Profile] = []
 """The profiles that are recording, in any thread."""
@@ -71,7 +71,8 @@ class Profile:
             }
             for event in self.events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        with replacing(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())
 
 
 @contextmanager
