@@ -13,7 +13,7 @@ import numpy as np
 import opsapi
 from examples import digits
 from opsapi.analysis.timing import call_times, noise
-from opsapi.files import printable, table
+from opsapi.text import printable, table
 
 COMPARED = 50
 """How many digits every backend reads."""

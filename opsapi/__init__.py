@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from opsapi import arrays, backends, ops, quant, workloads
+from opsapi import arrays, backends, limits, ops, quant, workloads
 from opsapi._jit import jit
 from opsapi._load import load
 from opsapi.backends import available_backends, use_backend
@@ -14,6 +14,7 @@ from opsapi.errors import (
     DescriptorError,
     ModelError,
     OpsapiError,
+    OutOfMemoryError,
     TraceError,
 )
 from opsapi.network import Model, Network, load_recording
@@ -48,6 +49,7 @@ __all__ = [
     "ModelError",
     "Network",
     "OpsapiError",
+    "OutOfMemoryError",
     "Preprocessing",
     "TensorInfo",
     "TraceError",
@@ -59,6 +61,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "jit",
+    "limits",
     "load",
     "load_recording",
     "ops",

@@ -8,14 +8,15 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from opsapi import limits
 from opsapi.arrays import Shape
 from opsapi.backends import Choice
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
-from opsapi.files import PathLike, printable
+from opsapi.files import PathLike
 from opsapi.network import Custom, Model, Source
-from opsapi.network.builder import MAX_TRIPS
 from opsapi.network.source import File
 from opsapi.quant import Arithmetic
+from opsapi.text import printable
 
 _OTHER_KINDS = {
     b"\x89HDF": "an HDF5 (Keras) file; convert it",
@@ -38,7 +39,7 @@ def load(
     threads: int | None = None,
     signature: str | None = None,
     custom: Custom | None = None,
-    max_trips: int = MAX_TRIPS,
+    max_trips: int = limits.TRIPS,
 ) -> Model:
     """Open a ``.tflite`` or ``.onnx`` model: a path, or the file's bytes.
 
@@ -58,8 +59,10 @@ def load(
             f"load needs a path or bytes but got {type(file).__name__}"
         )
     read = partial(_read, name=name, path=path, custom=dict(custom or {}))
+    with limits.memory_of(name):
+        source = File(data, read, plain=not custom).open(signature)
     return Model(
-        File(data, read, plain=not custom).open(signature),
+        source,
         backend=backend,
         arithmetic=arithmetic,
         threads=threads,

@@ -1,8 +1,16 @@
 """The errors that opsapi raises."""
 
+from opsapi.text import printable, shortened
+
+_LONGEST = 2000
+
 
 class OpsapiError(Exception):
     """The base of every error that opsapi raises."""
+
+    def __str__(self) -> str:
+        """One line, of a length that can be read, whatever it quotes from a file."""
+        return shortened(printable(shortened(super().__str__(), _LONGEST)), _LONGEST)
 
 
 class ArgumentError(OpsapiError, ValueError):
@@ -31,3 +39,11 @@ class TraceIndexError(OpsapiError, IndexError):
 
 class ModelError(OpsapiError, ValueError):
     """A model file is damaged, or a model holds or does something that cannot run."""
+
+
+class OutOfMemoryError(OpsapiError, MemoryError):
+    """A model or a workload needs more memory than this process can get."""
+
+    @classmethod
+    def of(cls, name: str, error: MemoryError) -> "OutOfMemoryError":
+        return cls(f"{name} is out of memory. {error}".rstrip())

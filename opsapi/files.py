@@ -1,4 +1,4 @@
-"""Reading and writing users' files, and showing the text that they hold."""
+"""Reading and writing users' files."""
 
 from __future__ import annotations
 
@@ -6,14 +6,21 @@ import codecs
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO, TypeAlias
 
 from opsapi.errors import ArgumentError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+NPY_DAMAGE = (
+    *(ValueError, TypeError, LookupError, SyntaxError, TokenError, EOFError),
+    *(OverflowError, RuntimeError, MemoryError),
+)
+"""What NumPy raises for a damaged ``.npy``, whose header it parses as Python."""
 
 
 @contextmanager
@@ -60,28 +67,3 @@ def read_text(path: PathLike, /, *, noisy: bool = False) -> str:
     if text is None or ("\0" in text and not noisy):
         raise ArgumentError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def printable(text: object, /) -> str:
-    """Escape what would steer a terminal or break a line, as Python's strings do."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-def shortened(text: str, most: int = 48, /) -> str:
-    """Leave out the middle of a text of more than ``most`` characters."""
-    half = (most - 3) // 2
-    return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Lay out lines in columns. One whose heading starts with ``>`` is set right."""
-    titles = [heading.removeprefix(">") for heading in headings]
-    cells = [titles, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    pads = [str.rjust if h.startswith(">") else str.ljust for h in headings]
-    return [
-        "  ".join(
-            pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    ]

@@ -11,7 +11,8 @@ from PIL import Image
 
 from opsapi import OpsapiError, TensorInfo
 from opsapi.data import Preprocessing, Slot, read_inputs, read_labels, write_arrays
-from opsapi.files import printable, replacing
+from opsapi.files import replacing
+from opsapi.text import printable
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 GREY = PIXELS[..., 0]

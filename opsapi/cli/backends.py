@@ -10,8 +10,8 @@ from opsapi.backends import chosen_backends, get_backend
 from opsapi.backends.registry import backend_names
 from opsapi.cli.options import json_option
 from opsapi.cli.terminal import show
-from opsapi.files import table
 from opsapi.quant.profiles.family import PROFILES
+from opsapi.text import table
 
 
 @click.command()

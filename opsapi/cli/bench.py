@@ -18,8 +18,8 @@ from opsapi.cli.terminal import heading, ran_with, show
 from opsapi.data import Inputs, slots_of
 from opsapi.data.slots import dimensions, sample_count
 from opsapi.errors import ArgumentError
-from opsapi.files import shortened, table
 from opsapi.network import Model
+from opsapi.text import shortened, table
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _MOST_SHOWN = 20

@@ -18,9 +18,9 @@ from opsapi.cli.options import Loader, Reader
 from opsapi.cli.terminal import heading, quantization, ran_with, show, tensor_fields
 from opsapi.data.slots import dimensions
 from opsapi.errors import ModelError, OpsapiError
-from opsapi.files import shortened, table
 from opsapi.network import Model, Network, Node, Port, Tensor
 from opsapi.network.instances import NeedsData
+from opsapi.text import shortened, table
 
 Given = Sequence[Array | Shape]
 Fields = dict[str, Any]

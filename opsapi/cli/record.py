@@ -10,8 +10,8 @@ import numpy as np
 
 from opsapi.cli import options, terminal
 from opsapi.cli.options import PATH
-from opsapi.files import table
 from opsapi.network import Archive
+from opsapi.text import table
 
 
 @click.command()

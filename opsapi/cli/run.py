@@ -18,8 +18,8 @@ from opsapi.data import Inputs, read_labels, slots_of, write_arrays
 from opsapi.data.arrays import check_destination
 from opsapi.data.labels import class_names
 from opsapi.data.slots import dimensions, sample_count
-from opsapi.files import table
 from opsapi.quant import TensorInfo
+from opsapi.text import table
 
 _TOP = 5
 _MOST_PRINTED = 12

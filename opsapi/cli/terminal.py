@@ -12,9 +12,9 @@ from typing import Any
 import click
 import numpy as np
 
-from opsapi.files import printable
 from opsapi.network import Model, Recording
 from opsapi.quant import TensorInfo
+from opsapi.text import printable
 
 
 class Exit(IntEnum):

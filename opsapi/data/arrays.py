@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -18,7 +17,7 @@ from numpy.lib import format as npy
 from opsapi.arrays import Array, is_float
 from opsapi.data.slots import Slot
 from opsapi.errors import ArgumentError, OpsapiError
-from opsapi.files import PathLike, replacing
+from opsapi.files import NPY_DAMAGE, PathLike, replacing
 
 RAW_SUFFIXES = (".bin", ".raw")
 ARRAY_SUFFIXES = (".npy", ".npz", *RAW_SUFFIXES)
@@ -27,12 +26,11 @@ ARRAY_SUFFIXES = (".npy", ".npz", *RAW_SUFFIXES)
 @contextmanager
 def parsing(path: PathLike) -> Iterator[None]:
     """Report what NumPy and zipfile raise for a damaged file as that file's fault."""
-    damage = zipfile.BadZipFile, zlib.error, EOFError, TokenError, MemoryError
     try:
         yield
     except OpsapiError:
         raise
-    except (ValueError, RuntimeError, OverflowError, *damage) as error:
+    except (*NPY_DAMAGE, zipfile.BadZipFile, zlib.error, OSError) as error:
         cause = str(error) or "it is truncated"
         if "allow_pickle" in cause:
             cause = "it holds pickled objects, which could run code"

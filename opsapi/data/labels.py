@@ -11,7 +11,8 @@ from pathlib import Path
 from opsapi.arrays import checks
 from opsapi.data.columns import name_column
 from opsapi.errors import ArgumentError
-from opsapi.files import PathLike, read_text, shortened
+from opsapi.files import PathLike, read_text
+from opsapi.text import shortened
 
 _NUMBER = r'"?(?P<number>\d{1,7})(?:\.0+)?"?'
 _NUMBERED = (

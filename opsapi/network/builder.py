@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from opsapi import limits
 from opsapi.arrays import Array, is_array
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
 from opsapi.network import flow, variables
 from opsapi.network.adding import merged, one_layer
+from opsapi.network.budget import Budget
 from opsapi.network.evaluation import read_only
 from opsapi.network.graph import (
     Convert,
@@ -26,7 +28,7 @@ from opsapi.network.graph import (
     Value,
     Variable,
 )
-from opsapi.network.nodes import MOST_NESTED, add_node, with_shape
+from opsapi.network.nodes import add_node, check_nesting, with_shape
 from opsapi.network.values import described
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads import Descriptor
@@ -35,7 +37,6 @@ from opsapi.workloads.operands import check_descriptor, in_order
 
 __all__ = ["Network"]
 
-MAX_TRIPS = 100_000
 _IN_A_NODE = "build this inside Network.node"
 
 
@@ -47,7 +48,7 @@ class Network:
     """
 
     def __init__(
-        self, *, arithmetic: Arithmetic | str = "litert", max_trips: int = MAX_TRIPS
+        self, *, arithmetic: Arithmetic | str = "litert", max_trips: int = limits.TRIPS
     ) -> None:
         self.arithmetic, self.max_trips = Arithmetic.named(arithmetic), max_trips
         self.inputs: list[Tensor] = []
@@ -65,6 +66,8 @@ class Network:
         """Whether this is a deferred node's network, whose every value is known."""
         self.specializes = False
         """Whether its builder will start again, given the values of some inputs."""
+        self.budget: Budget | None = None
+        """What holds a network to `limits`, if it comes from a file."""
         self._values: dict[Tensor, Any] = {}
         self._names: set[str] = set()
         self._open: list[str] = []
@@ -200,6 +203,8 @@ class Network:
             x is None or x.decided for x in inputs
         )
         results = tuple(Tensor(self, y, y is not None, decided) for y in outputs)
+        if self.budget:
+            self.budget.spend(results, running=self.is_running)
         self.place(descriptor, tuple(inputs), results, self.layer_name)
         return results
 
@@ -349,8 +354,8 @@ class Network:
         """Build the network of a branch or a loop. Meanwhile, it has the variables."""
         net = Network(arithmetic=self.arithmetic, max_trips=self.max_trips)
         net.parent, net._open = self, [*self._open, ""]
-        if len(net._open) >= MOST_NESTED:
-            raise ModelError(f"subgraphs are nested over {MOST_NESTED} deep")
+        net.budget = self.budget
+        check_nesting(net)
         self._waiting = True
         try:
             yield net
@@ -360,7 +365,7 @@ class Network:
     def running(self, arithmetic: Arithmetic) -> Network:
         """Start the network in which a deferred node is converted and computed."""
         net = Network(arithmetic=arithmetic, max_trips=self.max_trips)
-        net.is_running = True
+        net.is_running, net.budget = True, self.budget and Budget(self.budget.given)
         return net
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from opsapi.arrays import HOST, Array, move
 from opsapi.errors import ModelError
 from opsapi.network.graph import Convert, Layer, Tensor, Value, as_tensors
+from opsapi.network.trips import counted
 from opsapi.quant import Arithmetic, Function
 
 if TYPE_CHECKING:
@@ -33,14 +34,6 @@ def hosted(layer: Layer) -> bool:
 def holds(condition: Array) -> bool:
     near = condition if type(condition) is np.ndarray else move(condition, HOST)
     return bool(near.item())
-
-
-def check_trips(name: str, trips: int, most: int) -> None:
-    if trips >= most:
-        raise ModelError(
-            f"the loop {name!r} has not ended after {most:,} trips; if it does end, "
-            "raise max_trips"
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,19 +80,22 @@ class While:
             for net in (self.condition, self.body)
         )
         count = len(self.body.inputs)
+        inner = (x.descriptor for net in networks_in(layer) for x in net.layers)
+        rebuilt = any(isinstance(descriptor, Deferred) for descriptor in inner)
 
         def run(*arrays: Array) -> tuple[Any, ...]:
             assert body is not None
             carried, captured, trips = arrays[:count], arrays[count:], 0
             rows: list[list[Array]] = [[] for _ in self.body.outputs[count:]]
-            while trips != self.trips and (
-                test is None or holds(*test(*carried, *captured))
-            ):
-                check_trips(layer.name, trips, self.body.max_trips)
-                results = body(*carried, *captured)
-                carried, trips = results[:count], trips + 1
-                for column, row in zip(rows, results[count:], strict=True):
-                    column.append(move(row, HOST))
+            with counted(layer.name, self.body.max_trips, rebuilt=rebuilt) as trip:
+                while trips != self.trips and (
+                    test is None or holds(*test(*carried, *captured))
+                ):
+                    trip()
+                    results = body(*carried, *captured)
+                    carried, trips = results[:count], trips + 1
+                    for column, row in zip(rows, results[count:], strict=True):
+                        column.append(move(row, HOST))
             ends = self.body.outputs[count:], layer.outputs[count:]
             return *carried, *map(_stacked, rows, *ends)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opsapi.files import printable
 from opsapi.network.control import Deferred, If, While
 from opsapi.network.steps import Step
+from opsapi.text import printable
 
 _WHY_ON_HOST = {
     Deferred: "its shapes depend on data",

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 
 from opsapi.arrays import checks
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
-from opsapi.network.control import If, While, check_trips, holds
+from opsapi.network.control import If, While, holds
 from opsapi.network.evaluation import needed
 from opsapi.network.graph import Convert, Tensor, Undecided, as_tensors
+from opsapi.network.trips import counted
 from opsapi.quant import TensorInfo
 from opsapi.workloads import Stack
 
@@ -137,15 +138,16 @@ def _unrolled(
 ) -> Tensors:
     count, carried = len(inputs), inputs
     rows: list[Tensors] = []
-    while len(rows) != trips and (
-        condition is None or holds(net.known(*as_tensors(condition(net, *carried))))
-    ):
-        if len(rows) == _MOST_UNROLLED and not net.is_running:
-            raise Undecided("the loop is too long to unroll")
-        check_trips(net.layer_name, len(rows), net.max_trips)
-        results = as_tensors(body(net, *carried))
-        carried = results[:count]
-        rows.append(results[count:])
+    with counted(net.layer_name, net.max_trips, rebuilt=True) as trip:
+        while len(rows) != trips and (
+            condition is None or holds(net.known(*as_tensors(condition(net, *carried))))
+        ):
+            if len(rows) == _MOST_UNROLLED and not net.is_running:
+                raise Undecided("the loop is too long to unroll")
+            trip()
+            results = as_tensors(body(net, *carried))
+            carried = results[:count]
+            rows.append(results[count:])
     if not rows:  # Only the body can tell what it would have stacked.
         (step,) = _inner(net, [body], inputs)
         extra = step.outputs[count : len(step.outputs) - len(net.state)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from opsapi.arrays import HOST, Shape, move
 from opsapi.backends import Backend
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
+from opsapi.network.budget import Budget
 from opsapi.network.builder import Network
 from opsapi.network.graph import as_tensors
 from opsapi.network.identity import identity_of, source_identity
@@ -118,13 +120,17 @@ class Instances:
             else self._network(source, key[0], values)
         )
         identity = identity_of(self._identity, key)
-        return Instance(net, self._arithmetic, identity, self._choice)
+        instance = Instance(net, self._arithmetic, identity, self._choice)
+        if net.budget:
+            planned = instance.plan.network
+            net.budget.check_peak(planned.layers, planned.outputs)
+        return instance
 
     def _network(
         self, source: Source, shapes: Sequence[Shape], values: dict[int, Any]
     ) -> Network:
         net = Network(arithmetic=self._arithmetic, max_trips=self._max_trips)
-        net.specializes = True
+        net.specializes, net.budget = True, _budget(source, shapes)
         for position, (port, shape) in enumerate(
             zip(source.inputs, shapes, strict=True)
         ):
@@ -136,6 +142,13 @@ class Instances:
             net.output(net.label(y, name=port.info.name))
         net.specializes = False
         return net
+
+
+def _budget(source: Source, shapes: Sequence[Shape]) -> Budget | None:
+    if source.file is None:
+        return None
+    files = source.file.data, *source.external
+    return Budget(sum(map(len, files)) + sum(map(math.prod, shapes)))
 
 
 def _keep(cache: OrderedDict[Any, Any], key: Any, value: Any, most: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from opsapi import limits
 from opsapi.arrays import (
     HOST,
     Array,
@@ -24,7 +25,7 @@ from opsapi.backends import Choice, chosen_backends
 from opsapi.backends.base import Arrays, filled
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
 from opsapi.files import PathLike
-from opsapi.network.builder import MAX_TRIPS, Network
+from opsapi.network.builder import Network
 from opsapi.network.explaining import explained
 from opsapi.network.graph import Tensor
 from opsapi.network.instance import Instance
@@ -81,7 +82,7 @@ class Model(Executable):
         arithmetic: Arithmetic | str | None = None,
         threads: int | None = None,
         name: str = "model",
-        max_trips: int = MAX_TRIPS,
+        max_trips: int = limits.TRIPS,
     ) -> None:
         self.source = source = _settled(network, outputs)
         profile = source.arithmetic if arithmetic is None else arithmetic
@@ -101,7 +102,8 @@ class Model(Executable):
         self.outputs = tuple(port.info for port in self.output_ports)
         choice = self._backends, threads
         self._instances = Instances(source, self.arithmetic, choice, max_trips)
-        self._start()
+        with limits.memory_of(self.name):
+            self._start()
 
     def _start(self) -> None:
         """Build at the declared shapes, so that what cannot run is refused at once."""

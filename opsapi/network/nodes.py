@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opsapi.errors import ArgumentError
+from opsapi import limits
+from opsapi.errors import ModelError
 from opsapi.network.control import Deferred
 from opsapi.network.graph import Convert, Node, Tensor, Undecided, as_tensors
 from opsapi.quant import TensorInfo
@@ -13,7 +14,11 @@ from opsapi.quant import TensorInfo
 if TYPE_CHECKING:
     from opsapi.network.builder import Network
 
-MOST_NESTED = 32
+
+def check_nesting(net: Network) -> None:
+    # A level is a network and a node in it, and an importer may add two more.
+    if len(net._open) > 2 * (limits.NESTING + 2):
+        raise ModelError(f"subgraphs are nested {limits.over('NESTING')}")
 
 
 def add_node(
@@ -25,8 +30,7 @@ def add_node(
     position: int | None,
     declared: Sequence[TensorInfo | None],
 ) -> tuple[Tensor, ...]:
-    if len(net._open) >= MOST_NESTED:
-        raise ArgumentError(f"subgraphs are nested over {MOST_NESTED} deep")
+    check_nesting(net)
     position = len(net.nodes) if position is None else position
     name = name or f"{kind}_{position}"
     name = f"{name}#{position}" if name in net._names else name

@@ -32,7 +32,7 @@ from opsapi.arrays import (
 from opsapi.arrays.libraries import is_masked
 from opsapi.arrays.places import unwritable, zeros
 from opsapi.backends.base import Arrays
-from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from opsapi.quant import Arithmetic, Infos, TensorInfo
 from opsapi.workloads import profiling
 from opsapi.workloads.selection import Prepared
@@ -123,11 +123,14 @@ class Executable(ABC):
             if not (inputs or named):
                 inputs = memory.inputs
                 out = memory.outputs or None if out is None else out
-        if not (_profiles or named):
-            results = attempt(inputs, out, scratch)
-            if results is not None:
-                return results
-        return self._execute(self._in_order(inputs, named), out, memory)
+        try:
+            if not (_profiles or named):
+                results = attempt(inputs, out, scratch)
+                if results is not None:
+                    return results
+            return self._execute(self._in_order(inputs, named), out, memory)
+        except MemoryError as error:
+            raise OutOfMemoryError.of(self.name, error) from None
 
     def _in_order(self, inputs: Arrays, named: Mapping[str, Array]) -> Arrays:
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):

@@ -172,7 +172,7 @@ def test_ranges(ends):
         (lambda g, x: g.Pad(x, [1, 1]), "needs 6 pads"),
         (lambda g, x: g.Cast(x, to=8), "string is not supported"),
         (lambda g, x: g.MaxPool(x, kernel_shape=[2, 2]), "kernel_shape"),
-        (lambda g, x: g.Range(0, 2**40, 1), "limit of 2 GiB"),
+        (lambda g, x: g.Range(0, 2**40, 1), "over the limit"),
         (lambda g, x: g.QLinearAdd(x, domain="com.microsoft"), "QLinearAdd"),
     ],
 )

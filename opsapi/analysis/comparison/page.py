@@ -14,7 +14,7 @@ from markupsafe import Markup
 from opsapi.analysis.comparison import results
 from opsapi.analysis.comparison.statistics import Error, Histogram
 from opsapi.data.slots import dimensions
-from opsapi.files import printable, shortened
+from opsapi.text import printable, shortened
 
 if TYPE_CHECKING:
     from opsapi.analysis.comparison.results import Comparison

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from opsapi.analysis.comparison.statistics import Error, Histogram, span
-from opsapi.files import PathLike, printable, replacing, shortened, table
+from opsapi.files import PathLike, replacing
 from opsapi.quant import TensorInfo
+from opsapi.text import printable, shortened, table
 
 _MOST_NAMED = 5
 _MOST_LISTED = 20

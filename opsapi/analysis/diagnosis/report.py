@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field, fields
 from itertools import groupby
 from typing import Any
 
-from opsapi.files import printable, table
 from opsapi.quant import Arithmetic
+from opsapi.text import printable, table
 
 _MOST_LISTED = 12
 _WIDTH = 88

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from opsapi.analysis.ranking import TIE_RULE
 from opsapi.data.feeding import Unreadable
-from opsapi.files import printable, table
+from opsapi.text import printable, table
 
 _MOST_SHOWN = 20
 

@@ -15,8 +15,6 @@ from opsapi.network import Network, Tensor
 from opsapi.network.evaluation import needed
 from opsapi.quant import TensorInfo
 
-MOST_BYTES = 2**34
-
 # What an importer runs into if an input is absent, or of a rank that ONNX forbids.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -79,8 +77,6 @@ def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[
     for k in wanted:
         if results[k] is None:
             raise ArgumentError(f"it cannot give the output {operator.outputs[k]!r}")
-        if results[k].shaped and results[k].info.spec.nbytes > MOST_BYTES:
-            raise ArgumentError(f"{results[k].info.spec} is over the limit of 16 GiB")
     return _pruned(net, start, [results[k] for k in wanted])
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
+from opsapi import limits
 from opsapi.errors import ArgumentError, ModelError
 from opsapi.formats.onnx import schemas
 from opsapi.formats.onnx.graphs import Graph, ordered
@@ -23,9 +24,6 @@ from opsapi.network import Custom, Tensor
 from opsapi.quant import TensorInfo
 from opsapi.workloads import Descriptor
 
-MOST_NODES = 200_000
-MOST_NESTED = 24
-
 _EXPANDED = Importer(Node.expand)
 
 
@@ -36,9 +34,9 @@ class Scope(NamedTuple):
     depth: int = 0
 
     def inner(self, imports: Iterable[onnx.OperatorSetIdProto] = ()) -> Scope:
-        if self.depth >= MOST_NESTED:
+        if self.depth > limits.NESTING:
             raise ModelError(
-                f"functions and subgraphs are nested over {MOST_NESTED} deep"
+                f"functions and subgraphs are nested {limits.over('NESTING')}"
             )
         versions = {_domain(entry.domain): entry.version for entry in imports}
         return Scope({**self.opsets, **versions}, self.depth + 1)
@@ -67,9 +65,9 @@ class Parser:
 
     def _graph(self, graph: onnx.GraphProto, scope: Scope) -> Graph:
         self._count += len(graph.node)
-        if self._count > MOST_NODES:
+        if self._count > limits.LAYERS:
             raise ModelError(
-                f"there are over {MOST_NODES:,} nodes, with those of functions"
+                f"its nodes, with those of functions, are {limits.over('LAYERS')}"
             )
         constants = {text(x.name): self._tensors.dense(x) for x in graph.initializer}
         for sparse in graph.sparse_initializer:

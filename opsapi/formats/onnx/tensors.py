@@ -10,14 +10,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from opsapi import limits
 from opsapi.arrays import BOOL, FLOAT32, Array, DType
 from opsapi.arrays.dtypes import NAMED
 from opsapi.errors import ArgumentError, ModelError
 from opsapi.network import Port
 from opsapi.quant import TensorInfo
-
-MOST_MADE_BYTES = 2**31
-"""The limit on an array that a few bytes of a file describe, such as a sparse one."""
 
 
 def text(name: str | bytes) -> str:
@@ -98,7 +96,7 @@ class Tensors:
         values, where = self.dense(tensor.values), self.dense(tensor.indices)
         shape = tuple(tensor.dims)
         try:
-            check_made(math.prod(shape), values.dtype)
+            limits.check_sparse(shape, values.dtype.itemsize)
             result = np.zeros(shape, values.dtype)
             if where.ndim == 2:
                 where = np.ravel_multi_index(tuple(where.T), shape)
@@ -154,8 +152,3 @@ class Tensors:
         if not path.is_file():
             raise ValueError(f"the file {location!r}, which has its data, is missing")
         return path
-
-
-def check_made(count: int, dtype: DType) -> None:
-    if count * dtype.itemsize > MOST_MADE_BYTES:
-        raise ArgumentError(f"{count:,} values are more than the limit of 2 GiB")

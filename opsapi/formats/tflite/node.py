@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -33,8 +32,6 @@ CUSTOMS: dict[str, Importer] = {}
 ON_COMPLEX: dict[str, Importer] = {}
 """What takes the place of `BUILTINS` for an operator that has a complex tensor."""
 
-MOST_VALUES = 2**31 - 1
-"""In a computed tensor. LiteRT's kernels count them in an int."""
 _MOST_INTEGERS = 2**16
 
 
@@ -76,9 +73,6 @@ class Node:
     def imported(self, importer: Importer) -> list[Tensor]:
         results = as_tensors(importer(self))
         self.expect_outputs(len(results) + self.scratch_outputs)
-        for y in results:
-            if y.shaped and math.prod(y.shape) > MOST_VALUES:
-                raise ArgumentError(f"{y} has over {MOST_VALUES:,} values")
         return [self._as_declared(y, self.declared(k)) for k, y in enumerate(results)]
 
     # Options

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from opsapi import limits
 from opsapi.errors import ModelError
 from opsapi.formats.tflite import tensors
 from opsapi.formats.tflite.container import Operator, Subgraph
 from opsapi.formats.tflite.graphs import Graphs
-from opsapi.formats.tflite.tables import MOST_TABLES
-
-MOST_NESTED = 12
 
 
 def reachable(graphs: Graphs, root: int) -> list[int]:
@@ -60,17 +58,17 @@ def _measure(
     """Count a subgraph's operators, with those of each call, and note it in sizes."""
     if not 0 <= index < len(graphs.graphs):
         raise ModelError(f"the .tflite file is corrupt: it has no subgraph {index}")
-    if index in callers or len(callers) > MOST_NESTED:
+    if index in callers or len(callers) > limits.NESTING:
         raise ModelError(
-            f"subgraph {index} calls itself, or is nested over {MOST_NESTED} deep"
+            f"subgraph {index} calls itself, or is nested {limits.over('NESTING')}"
         )
     if index not in sizes:
         operators = graphs[index].subgraph.operators
         callees = (callee for op in operators for callee in _callees(op))
         inner = (_measure(graphs, k, sizes, (*callers, index)) for k in callees)
         sizes[index] = len(operators) + sum(inner)
-    if sizes[index] > MOST_TABLES:
-        raise ModelError(f"the model unfolds to over {MOST_TABLES:,} operators")
+    if sizes[index] > limits.LAYERS:
+        raise ModelError(f"its operators, in all calls, are {limits.over('LAYERS')}")
     return sizes[index]
 
 

@@ -12,12 +12,10 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
+from opsapi import limits
 from opsapi.arrays import Array
 from opsapi.errors import ModelError
 from opsapi.formats.tflite import schema
-
-MOST_TABLES = 1_000_000
-"""Of tensors, operators, buffers and the like, in one file."""
 
 _UNIONS = {
     name: (union, code)
@@ -43,7 +41,7 @@ class Tables:
 
     def __init__(self, data: bytes) -> None:
         self.data, self.bytes = data, np.frombuffer(data, np.uint8).view(_Bytes)
-        self._tables_left = min(MOST_TABLES, len(data))
+        self._tables_left = min(limits.ENTRIES, len(data))
         self._items_left = 16 * len(data)
 
     def tables(self, table: Any, field: str) -> Iterator[Any]:
@@ -73,7 +71,7 @@ class Tables:
         if self._tables_left < 0 or self._items_left < 0:
             raise ModelError(
                 "the .tflite file is corrupt or too intricate: the limits are "
-                f"{MOST_TABLES:,} tensors, operators and buffers, and 16 times the "
+                f"{limits.ENTRIES:,} tensors, operators and buffers, and 16 times the "
                 "file's size in names, shapes and scales"
             )
 

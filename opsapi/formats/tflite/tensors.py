@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from opsapi import limits
 from opsapi.arrays import FLOAT32, Array, DType, Shape, is_integer, quietly
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.container import Entry, Level, Sparsity
 from opsapi.quant import TensorInfo
 
-MOST_DENSE_BYTES = 2**31
 """The most that a sparse tensor may unfold to."""
 
 
@@ -41,7 +41,7 @@ def described(entry: Entry) -> TensorInfo:
     if entry.type == "RESOURCE":
         return TensorInfo((), "int32", name=entry.name or None)
     shape, dtype = entry.shape, dtype_of(entry)
-    if 0 in shape and math.prod(filter(None, shape)) > MOST_DENSE_BYTES:
+    if 0 in shape and limits.extent(shape) > limits.VALUES:
         raise ArgumentError("it is empty, and its other axes are too long")
     return TensorInfo(
         (*shape, 2) if entry.type in schema.COMPLEX else shape,
@@ -107,8 +107,7 @@ def _stored(entry: Entry, count: int) -> Array:
 
 def _densified(entry: Entry, sparsity: Sparsity, info: TensorInfo) -> Array:
     """Unfold a sparse tensor. As in LiteRT, what is left out is code 0."""
-    if info.spec.nbytes > MOST_DENSE_BYTES:
-        raise ArgumentError(f"a sparse tensor may unfold to {MOST_DENSE_BYTES:,} bytes")
+    limits.check_sparse(info.shape, info.dtype.itemsize)
     sizes, steps = _walk(sparsity, info.shape)
     places = np.zeros(1, np.int64)
     for level, size, step in zip(sparsity.levels, sizes, steps, strict=True):

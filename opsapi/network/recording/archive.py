@@ -13,7 +13,7 @@ import numpy as np
 
 from opsapi.arrays import BFLOAT16, Array
 from opsapi.errors import ArgumentError, OpsapiError
-from opsapi.files import PathLike, read_text, replacing
+from opsapi.files import NPY_DAMAGE, PathLike, read_text, replacing
 from opsapi.network.evaluation import read_only
 from opsapi.network.recording.exporting import c_header, hex_lines
 from opsapi.network.recording.folders import replacing_folder
@@ -71,7 +71,7 @@ class Archive:
             layer["position"],
             layer["kind"],
             layer["name"],
-            tuple(name and self.arrays[name] for name in inputs),
+            tuple(None if name is None else self.arrays[name] for name in inputs),
             tuple(self.arrays[name] for name in outputs),
             tuple(name and self.infos[name] for name in inputs),
             tuple(self.infos[name] for name in outputs),
@@ -131,6 +131,7 @@ def load_recording(folder: PathLike, /) -> Archive:
             arrays[name] = _array(folder / f"{name}.npy", info)
         for position in archive.positions:
             archive.layer(position)
+        _check_types(manifest)
         archive.outputs  # noqa: B018 (It must be readable too.)
     except (OSError, EOFError, OpsapiError, ValueError) as error:
         raise ArgumentError(f"the recording {folder} is damaged: {error}") from None
@@ -164,6 +165,21 @@ def _manifest(folder: Path, encoding: str) -> dict[str, Any]:
 _ID = re.compile("[a-z][a-z0-9_]*")
 
 
+def _check_types(manifest: Mapping[str, Any]) -> None:
+    """Check the values that reading does not use, but exporting does."""
+    typed = [(manifest[key], str) for key in ("model", "backend", "arithmetic")]
+    typed += [(manifest[key], list) for key in ("inputs", "outputs", "layers")]
+    for entry in manifest["arrays"].values():
+        typed += [(name, str) for name in entry.get("names", ())]
+    for layer in manifest["layers"]:
+        typed += [(layer["position"], int), (layer["kind"], str), (layer["name"], str)]
+        typed += [(x, str) for x in layer["inputs"] if x is not None]
+        typed += [(end, int | float | None) for end in layer["clamp"] or ()]
+    for value, kind in typed:
+        if not isinstance(value, kind):
+            raise TypeError(f"{value!r} is of the wrong type")
+
+
 def _files(folder: Path, encoding: str) -> set[str]:
     """Name the files of an earlier recording, which a new one may replace."""
     try:
@@ -176,7 +192,7 @@ def _files(folder: Path, encoding: str) -> set[str]:
 def _array(path: Path, info: TensorInfo) -> Array:
     try:  # Mapped, so that a header cannot ask for more memory than its file has.
         mapped = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except NPY_DAMAGE as error:
         raise ArgumentError(f"{path.name}: {error}") from None
     array = mapped.view(BFLOAT16) if info.dtype == BFLOAT16 else mapped
     if (array.shape, array.dtype) != info.spec:

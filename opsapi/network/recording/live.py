@@ -12,7 +12,7 @@ import numpy as np
 from opsapi.arrays import HOST, Array, dtype_of, is_array, is_float, move
 from opsapi.backends import Backend, CpuBackend, CudaBackend, get_backend
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.files import PathLike, table
+from opsapi.files import PathLike
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
 from opsapi.network.evaluation import bound, evaluate, read_only
@@ -28,6 +28,7 @@ from opsapi.network.recording.reading import look_up, shown
 from opsapi.network.recording.resuming import check_in_use, following, views
 from opsapi.network.steps import on_backend
 from opsapi.quant import Arithmetic, TensorInfo
+from opsapi.text import table
 from opsapi.workloads import Dequantize, Quantize
 from opsapi.workloads.selection import Selection
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from opsapi.arrays import INT32, INT64
+from opsapi.arrays import INT64
 from opsapi.formats.onnx.importers.elementwise import compared, where
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made, data_type
+from opsapi.formats.onnx.tensors import data_type
+from opsapi.limits import check_table
 from opsapi.workloads import (
     DepthToSpace,
     OneHot,
@@ -50,14 +49,14 @@ def _triangle(node: Node) -> Results:
 def _eye_like(node: Node) -> Results:
     (x,), code = node.inputs, node.attribute("dtype")
     (rows, columns), dtype = x.shape, x.dtype if code is None else data_type(code)
-    check_made(rows * columns, dtype)
+    check_table(rows, columns)
     return node.constant(np.eye(rows, columns, node.attribute("k"), dtype))
 
 
 @importer("OneHot", since=9)
 def _one_hot(node: Node) -> Results:
     indices, depth = node.cast(node.inputs[0], INT64), int(node.scalar(node.inputs[1]))
-    check_made(max(math.prod(indices.shape), 1) * depth, INT32)
+    check_table(depth)
     off, on = node.add(Splitter(axis=0, sizes=(1, 1)), node.inputs[2])
     if node.opset >= 11:
         from_end = node.binary("add", indices, depth)

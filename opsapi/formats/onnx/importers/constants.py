@@ -9,7 +9,8 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT64, is_integer, working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made, data_type
+from opsapi.formats.onnx.tensors import data_type
+from opsapi.limits import check_table
 from opsapi.workloads import BroadcastTo
 
 _FORMS = {
@@ -60,6 +61,6 @@ def _range(node: Node) -> Results:
     wide = INT64 if whole else dtype if working_type(dtype) == dtype else stash
     span = limit - start if whole else float(wide.type(limit - start))
     count = -(-span // delta) if whole else math.ceil(span / delta)
-    check_made(count, dtype)
+    check_table(count)
     steps = np.arange(max(count, 0)).astype(wide)
     return node.constant(wide.type(start) + steps * wide.type(delta), dtype)

@@ -13,7 +13,7 @@ from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.elementwise import longest
 from opsapi.formats.onnx.importers.movement import sliced
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.ops.common import along
 from opsapi.ops.windowing import Sliding
@@ -128,7 +128,7 @@ def _columns_to_image(node: Node) -> Results:
             f"shape {x.shape} does not hold the {math.prod(sliding.shape)} blocks of "
             f"{taps} values that the image has"
         )
-    check_made(cells + count * taps, INT32)
+    check_table(cells + count * taps)
     # The padding is added into one more row, which is then dropped.
     targets = sliding.take(
         np.arange(cells, dtype=INT32).reshape(sliding.source), fill=cells

@@ -10,7 +10,8 @@ import numpy as np
 from opsapi.arrays import INT32, checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made, data_type
+from opsapi.formats.onnx.tensors import data_type
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.workloads import (
     BroadcastTo,
@@ -214,7 +215,7 @@ def _continued(node: Node, x: Tensor, widths: Any, mode: Any) -> Tensor:
         return node.add(Pad(padding=added, mode="reflect"), x)
     for axis, (n, pair) in enumerate(pairs):
         if any(pair):
-            check_made(n + sum(pair), INT32)
+            check_table(n + sum(pair))
             picks = np.pad(np.arange(n, dtype=INT32), pair, mode)
             x = node.add(Gather(axis=axis), x, node.constant(picks))
     return x

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import INT64, working_type
+from opsapi.arrays import working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.windows import Window, lifted, lowered
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.ops.windowing import Sliding
 from opsapi.workloads import (
@@ -53,7 +53,7 @@ def _positions(node: Node, x: Tensor, sliding: Sliding, order: Any) -> Tensor:
     """Find each window's first maximum, as a position in the flattened input."""
     (batch, channels, *space), windows = x.shape, math.prod(sliding.shape[2:])
     cells, taps = math.prod(space), math.prod(s.size for s in sliding.slides)
-    check_made(max(cells, windows * taps), INT64)
+    check_table(max(cells, windows * taps))
     numbers = np.arange(cells).reshape(1, 1, *space)
     table = Sliding(numbers.shape, sliding.slides).take(numbers, fill=-1)
     table = table.reshape(windows, taps)

@@ -22,7 +22,7 @@ from opsapi.arrays import (
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.elementwise import real, unary, where
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.ops.common import along
 from opsapi.ops.resizing import lines_of
@@ -171,7 +171,7 @@ def _sized(x: Tensor, listed: tuple[int, ...], sizes: Any, policy: Any) -> list[
 def _axis(x: Tensor, axis: int, size: int, scale: float) -> _Axis:
     if size < 0 or scale <= 0 or (size and not x.shape[axis]):
         raise ArgumentError(f"axis {axis} of shape {x.shape} cannot get length {size}")
-    check_made(size * 64, FLOAT64)  # A position and some weights for each.
+    check_table(size, 16)  # A position and some weights for each.
     return _Axis(axis, x.shape[axis], size, scale)
 
 

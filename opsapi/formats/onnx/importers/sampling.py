@@ -10,7 +10,8 @@ from opsapi.arrays import FLOAT64, quietly
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.indexing import pads_of
 from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.formats.onnx.tensors import check_made, data_type
+from opsapi.formats.onnx.tensors import data_type
+from opsapi.limits import check_table
 from opsapi.workloads import DeformableConvolution, Dft, GridSample, RoiAlign, Stft
 
 
@@ -85,7 +86,7 @@ def _dft(node: Node) -> Results:
         inverse=bool(node.attribute("inverse")),
         onesided=bool(node.attribute("onesided")),
     )
-    check_made(16 * (layer.length or 0), FLOAT64)  # The tables of its factors.
+    check_table(16, layer.length or 0)  # The tables of its factors.
     return node.add(layer, x)
 
 
@@ -110,7 +111,7 @@ def _mel_weights(node: Node) -> Results:
     count, length, rate, *edges = map(node.scalar, node.inputs)
     if not (rate > 0 and 0 <= edges[0] <= edges[1] <= rate / 2):
         raise ArgumentError(f"the edges {edges} must rise, from 0 to half of {rate} Hz")
-    check_made((length // 2 + 1) * (count + 2), FLOAT64)
+    check_table(length // 2 + 1, count + 2)
     # Equal steps in mel are equal steps in log(1 + f / 700), rounded down to a bin.
     low, high = np.log1p(np.divide(edges, 700))
     hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))

@@ -11,6 +11,7 @@ from opsapi.arrays import checks, is_float, quietly
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, builtin
 from opsapi.formats.tflite.operators import steps
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 
 
@@ -95,7 +96,7 @@ def _with_diagonal(
 ) -> Tensor:
     if not shape:
         raise ArgumentError(f"needs an axis or more but got {diagonal}")
-    steps.check_size(*shape)
+    check_table(*shape)
     mask = op.constant(np.eye(shape[0], shape[1], dtype=bool))
     return steps.chosen(op, mask, steps.column(op, diagonal), others)
 
@@ -125,7 +126,7 @@ def _range(op: Node) -> Results:
     span = (dtype.type(limit) - start) / delta if real else limit - start
     if not (delta and 0 <= (span if real else span * delta) < math.inf):
         raise ArgumentError(f"steps of {delta} do not lead from {start} to {limit}")
-    steps.check_size(count := math.ceil(span) if real else -(-span // delta))
+    check_table(count := math.ceil(span) if real else -(-span // delta))
     terms = np.full(count, delta, dtype)
     terms[:1] = start
     return op.constant(np.add.accumulate(terms, dtype=dtype))

@@ -9,6 +9,7 @@ from opsapi.arrays import FLOAT32, Array, checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, builtin, custom
 from opsapi.formats.tflite.operators import steps
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 
 _MEL_FLOOR = 1e-12
@@ -60,7 +61,7 @@ def _mfcc(op: Node) -> Results:
             f"cannot take {count} coefficients of {bands} bands from {low} to {high} "
             f"Hz, out of {bins} bins up to {nyquist:g} Hz"
         )
-    steps.check_size(bands, max(bins, count))
+    check_table(bands, max(bins, count))
     filters = _mel_filters(bins, nyquist / (bins - 1), low, high, bands)
     mels = _times(op, steps.unary(op, "sqrt", power), filters)
     logs = steps.unary(op, "log", steps.binary(op, mels, "maximum", _MEL_FLOOR))

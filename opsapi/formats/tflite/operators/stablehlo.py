@@ -12,6 +12,7 @@ from opsapi.arrays import BOOL, Shape, checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, builtin
 from opsapi.formats.tflite.operators import steps
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 
 _BINARY = {
@@ -108,7 +109,7 @@ def _reduce_window(op: Node) -> Results:
 def _windows(length: int, size: int, stride: int, dilation: int) -> Any:
     checks.integers("the window's lengths", (size, stride, dilation), least=1)
     count = max((length - (size - 1) * dilation - 1) // stride + 1, 0)
-    steps.check_size(count + 1, size)
+    check_table(count + 1, size)
     return np.add.outer(np.arange(count) * stride, np.arange(size) * dilation)
 
 
@@ -128,7 +129,7 @@ def _starts(op: Node, indices: Tensor, indexed: Sequence[int]) -> tuple[Tensor, 
 
 def _cells(op: Node, starts: Tensor, size: Sequence[int]) -> Tensor:
     """List the coordinates of every cell of each box: (boxes, cells, coordinates)."""
-    steps.check_size(*size, len(size))
+    check_table(*size, len(size))
     offsets = np.indices(size).reshape(len(size), int(np.prod(size))).T
     return steps.binary(op, starts, "add", offsets)
 

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from opsapi import workloads
-from opsapi.arrays import checks
-from opsapi.errors import ArgumentError
+from opsapi.arrays import Array, checks
 from opsapi.formats.tflite.node import Node
+from opsapi.limits import check_table
 from opsapi.network import Tensor
 
-MOST_VALUES = 2**26
-"""Of a table that an importer makes from the numbers in a file."""
 
-
-def check_size(*shape: int) -> None:
-    if math.prod(shape) > MOST_VALUES:
-        raise ArgumentError(
-            f"needs a table of {math.prod(shape):,} values, over the limit of "
-            f"{MOST_VALUES:,}"
-        )
+def counting(length: int) -> Array:
+    """Return the int32 from 0 up to ``length``."""
+    check_table(length)
+    return np.arange(length, dtype=np.int32)
 
 
 def operand(op: Node, value: Any, like: Tensor) -> Tensor:

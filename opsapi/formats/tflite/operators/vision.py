@@ -12,6 +12,7 @@ from opsapi.arrays import FLOAT32, INT32, checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite.node import Node, Results, custom
 from opsapi.formats.tflite.operators import steps
+from opsapi.limits import check_table
 
 _SAME, _VALID = 1, 2
 _FRACTION = 0.1  # MediaPipe adds it to a position, which it holds as a float.
@@ -82,7 +83,7 @@ def _max_unpooling(op: Node) -> Results:
     (x, positions), (height, width) = op.inputs(2), _tile(op)
     batch, rows, columns, channels = op.shape(x, rank=4)
     spread = (batch, rows, 1, columns, 1, channels)
-    steps.check_size(height, width)
+    check_table(height, width)
     cells = np.arange(height * width).reshape(height, 1, width, 1)
     positions = op.reshaped(steps.cast(op, positions, INT32), spread)
     hits = steps.compared(op, positions, "equal", cells)

@@ -1,0 +1,70 @@
+"""What a model's file may ask for. Each is read when it is used, so it can be raised.
+
+docs/limits.md explains them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opsapi.errors import ArgumentError, OutOfMemoryError
+
+VALUES = 2**31 - 1
+"""Values of a computed tensor."""
+GROWTH = 4096
+"""Values of a computed tensor, for each byte of the files and value of the inputs."""
+FREE_VALUES = 2**26
+"""Values of a computed tensor or of a table, however small the file and the inputs."""
+TENSORS_HELD = 8
+"""Tensors of the greatest allowed size whose values may be in memory at once."""
+SPARSE_BYTES = 2**31
+"""Bytes of a sparse tensor, once it is dense."""
+LAYERS = 200_000
+"""Operators or layers, with those of each call of a function or a subgraph."""
+ENTRIES = 1_000_000
+"""Tensors, operators, buffers and other tables of a .tflite file."""
+NESTING = 16
+"""Subgraphs and functions within one another."""
+TRIPS = 100_000
+"""Trips of a loop: the default of ``max_trips``."""
+REBUILT_TRIP = 10
+"""How many trips one counts as, in a loop whose shapes depend on data."""
+NESTED_TRIPS = 4
+"""Trips of a loop and of all loops within it, as a multiple of ``max_trips``."""
+OPERATIONS = 1_000_000
+"""Array operations in a function that is compiled."""
+
+
+def extent(shape: tuple[int, ...], /) -> int:
+    """Count values. An empty axis counts as 1, since the others still cost time."""
+    return math.prod(filter(None, shape))
+
+
+def check_table(*shape: int) -> None:
+    """Refuse a vast array that is about to be made from a few numbers of a file."""
+    if extent(shape) > FREE_VALUES:
+        raise ArgumentError(
+            f"needs a table of {extent(shape):,} values, {over('FREE_VALUES')}"
+        )
+
+
+def check_sparse(shape: tuple[int, ...], itemsize: int) -> None:
+    if (size := extent(shape) * itemsize) > SPARSE_BYTES:
+        raise ArgumentError(f"it unfolds to {size:,} bytes, {over('SPARSE_BYTES')}")
+
+
+def over(name: str, /, most: int | None = None) -> str:
+    """Word the end of a refusal, which names the limit."""
+    most = globals()[name] if most is None else most
+    return f"over the limit of {most:,} (opsapi.limits.{name})"
+
+
+@contextmanager
+def memory_of(name: str, /) -> Iterator[None]:
+    """Report an allocation that fails as the error of a model or a workload."""
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError.of(name, error) from None

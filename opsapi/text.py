@@ -1,0 +1,30 @@
+"""Showing the text that users' files hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: object, /) -> str:
+    """Escape what would steer a terminal or break a line, as Python's strings do."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def shortened(text: str, most: int = 48, /) -> str:
+    """Leave out the middle of a text of more than ``most`` characters."""
+    half = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Lay out lines in columns. One whose heading starts with ``>`` is set right."""
+    titles = [heading.removeprefix(">") for heading in headings]
+    cells = [titles, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.rjust if h.startswith(">") else str.ljust for h in headings]
+    return [
+        "  ".join(
+            pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
