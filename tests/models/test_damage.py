@@ -190,5 +190,5 @@ def test_the_message_names_the_cause(damage, message):
 def test_a_vast_tensor_is_refused_before_it_is_planned():
     inputs = [test_operators.codes(), test_operators.ints(2**31 - 1, 2)]
     resize = test_operators.one_operator("RESIZE_BILINEAR", inputs, {}, inputs[:1])
-    with pytest.raises(ModelError, match="over 2,147,483,647 values"):
+    with pytest.raises(ModelError, match="over the limit"):
         load(model_of(resize))

@@ -167,7 +167,8 @@ _ID = re.compile("[a-z][a-z0-9_]*")
 
 def _check_types(manifest: Mapping[str, Any]) -> None:
     """Check the values that reading does not use, but exporting does."""
-    typed = [(manifest[key], str) for key in ("model", "backend", "arithmetic")]
+    typed: list[tuple[Any, Any]] = []
+    typed += [(manifest[key], str) for key in ("model", "backend", "arithmetic")]
     typed += [(manifest[key], list) for key in ("inputs", "outputs", "layers")]
     for entry in manifest["arrays"].values():
         typed += [(name, str) for name in entry.get("names", ())]

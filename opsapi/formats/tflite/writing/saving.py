@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from opsapi.arrays import Shape, checks
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
-from opsapi.files import PathLike, printable, replacing
+from opsapi.files import PathLike, replacing
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.writing.networks import serialize
 from opsapi.formats.tflite.writing.rounding import check_rounding
@@ -15,6 +15,7 @@ from opsapi.network import Model, Network, Source
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import simplified
 from opsapi.network.shapes import spelled
+from opsapi.text import printable
 
 _TRIAL_SAMPLES = 3
 
