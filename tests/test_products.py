@@ -154,3 +154,20 @@ def test_channels_may_come_first_and_zero_points_may_be_computed(seed):
         return ops.conv2d(x, weights, stride=stride, padding="same", layout="NCHW")
 
     assert_same_bits(opsapi.jit(convolve)(x, zero), convolve(x, zero))
+
+
+@pytest.mark.parametrize("far", [-(2**31), 2**32 - 200, 2**40])
+def test_an_operand_may_lie_far_from_zero(far):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 100, (9, 20)), rng.integers(-99, 99, (20, 16))
+
+    def products(x):
+        xp = opsapi.arrays.namespace(x)
+        small = xp.astype(xp.astype(x, xp.int8), xp.int64)
+        padded = opsapi.arrays.pad(
+            small + 2**62, widths=[(1, 1), (0, 0)], fill=-(2**63)
+        )
+        near = xp.clip(x + far, far, far + 100)
+        return xp.concat([near @ weights, small @ (weights + far), padded @ weights])
+
+    assert_same_bits(opsapi.jit(products)(x), products(x))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import INT64, DType, Shape, is_integer
+from opsapi.arrays import INT64, DType, Shape, is_integer, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, Storage, constant, scalar
 from opsapi.compiler.index import Index, flatten
@@ -73,6 +73,7 @@ class Operand(NamedTuple):
         )
 
 
+@quietly
 def operand(node: Node, summed: Sequence[int], ranges: Ranges) -> Operand:
     """Look under as many views as leave addresses linear, and then under padding."""
     shape, own = node.shape, graph.axes_of(node.shape)

@@ -24,6 +24,8 @@ from opsapi.compiler.trace.elementwise import cast
 
 _LEAST_COLUMNS = 8
 _LEAST_TURNED_DEPTH = 128
+_FARTHEST = 2**30
+"""Values are moved in int32."""
 
 
 class Rebaser:
@@ -115,7 +117,7 @@ def _wide(node: Node) -> Tracer:
 def _shift(reach: Range, dtype: DType) -> int | None:
     """Return what to add to a range to bring it within a type, if anything does."""
     low, high = limits(dtype)
-    if reach.high - reach.low > high - low:
+    if reach.high - reach.low > high - low or max(-reach.low, reach.high) > _FARTHEST:
         return None
     return int(min(max(low - reach.low, 0), high - reach.high))
 
