@@ -7,6 +7,7 @@ Only a kernel's local buffers, which are on its stack, have no guard pages.
 
 import ctypes
 import itertools
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from unittest import mock
 
@@ -17,7 +18,9 @@ from opsapi import compiler
 from opsapi.backends import CpuBackend
 from opsapi.backends.base import Runner
 from opsapi.compiler import cpu, linking, llvm
+from opsapi.compiler.cpu import tasks
 from opsapi.compiler.program import SLIDE
+from opsapi.compiler.schedule import chains
 from opsapi.compiler.trace import trace
 
 SLACK = 128
@@ -36,18 +39,27 @@ class GuardedBackend(CpuBackend):
 
     def prepare(self, function, specs, constants):
         target = cpu.target(self.target, self.threads)
-        if self.cache_bytes:
-            unit = replace(
-                target.unit,
-                cache_bytes=self.cache_bytes,
-                near_bytes=self.cache_bytes // 32,
+        with ExitStack() as stack:
+            if self.cache_bytes:
+                target = _shrunk(target, self.cache_bytes, stack)
+            link = stack.enter_context(
+                mock.patch.object(compiler, "link", wraps=linking.link)
             )
-            target = replace(target, unit=unit)
-        with mock.patch.object(compiler, "link", wraps=linking.link) as link:
             program = compiler.compile_graph(trace(function, specs, constants), target)
         self.programs.append(program)
         apart = _Apart(*link.call_args.args[:2])
         return GuardedRunner(program, apart, target, self.place)
+
+
+def _shrunk(target, cache_bytes, stack):
+    """Plan as if everything were large: memory is dear, and tasks are many."""
+    for module, name, value in [
+        (chains, "_traffic", lambda nbytes, machine: 100 * nbytes),
+        (tasks, "_TASK_WORK", 512),
+    ]:
+        stack.enter_context(mock.patch.object(module, name, value))
+    sizes = {"cache_bytes": cache_bytes, "near_bytes": cache_bytes // 32}
+    return replace(target, unit=replace(target.unit, **sizes))
 
 
 class _Apart(linking._Linker):
@@ -69,7 +81,7 @@ class _Apart(linking._Linker):
 class GuardedRunner(Runner):
     def __init__(self, program, apart, target, place):
         self.program, self.place, self.rng = program, place, np.random.default_rng(0)
-        self._loaded = cpu.load(program, target.threads)
+        self._loaded = cpu.LoadedProgram(program, target.threads)
         self._library = llvm.Library(program.code)
         self._kernels = [_KERNEL(self._library.address(s)) for s in program.symbols]
         self._schedule, self._buffers = apart.schedule(target.machine), apart.buffers

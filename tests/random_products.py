@@ -80,6 +80,9 @@ class Products(Program):
         make = self.pick([self.drawn, self.at_run_time])
         zero = make(shape, x.dtype.name) if self.chance(0.3) else None
         number = self.pick([-128, 127, 128, 255, 3, -1000])
+        if self.chance(0.03):
+            far = self.pick([2**30, -(2**31), 2**40])
+            return self.xp.clip(self.xp.astype(x, self.xp.int64) + far, far, far + 99)
         return self.xp.astype(x, wide) - (number if zero is None else zero)
 
     def viewed(self, x):
@@ -109,7 +112,11 @@ class Products(Program):
         return x, taps
 
     def layer(self, x):
-        a, taps = self.windowed(self.offset(self.viewed(self.whole(x))))
+        x = self.whole(x)
+        if x.dtype.kind == "f" and self.chance(0.3):
+            rare = self.rng.random(x.shape) < 2 / x.size
+            x = self.xp.where(rare, self.pick([math.inf, math.nan]), x)
+        a, taps = self.windowed(self.offset(self.viewed(x)))
         others = [k for k in range(a.ndim) if k not in taps]
         summed = taps + [self.pick([others[-1], *others])] * (
             not taps or self.chance(0.6)
@@ -195,3 +202,35 @@ class Products(Program):
         state, stacked = arrays.scan(same_step, (start,), (x,))
         self.values = outside
         return self.pick([*state, *stacked])
+
+
+class Strips(Products):
+    """Sums along the rows of a tall array, one after another, so that windows slide."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        shape = int(self.rng.integers(20, 400)), self.pick(LENGTHS[:17])
+        self.inputs[0] = self.drawn(shape, self.pick(TYPES))
+
+    def __call__(self, x, pool):
+        self.rng = np.random.default_rng([self.seed, 1])
+        self.xp, self.pool, self.values = arrays.namespace(x, pool), pool, [x]
+        for _ in range(self.rng.integers(2, 5)):
+            y = self.layer(self.values[-1])
+            if self.chance(0.3):
+                y = self.xp.maximum(y, self.partner_of(y))
+            if self.chance(0.15):
+                y = self.xp.concat([y, self.partner_of(y)], axis=self.pick([0, 1, 1]))
+            self.values.append(y)
+        return self.values[-1], *[self.pick(self.values)] * self.chance(0.2)
+
+    def layer(self, x):
+        x = self.xp.repeat(x, 2, axis=0) if self.chance(0.1) else x
+        x, size = self.offset(self.whole(x)), self.pick([1, 2, 3, 3, 7])
+        widths = [(size // 2, (size - 1) // 2), (0, 0)]
+        x = arrays.pad(x, widths=widths, fill=self.pick([0, 0, 5]))
+        a = arrays.windows(x, axis=0, size=size, step=self.pick([1, 1, 1, 2]))
+        if self.chance(0.5):
+            return self.finished(self.product(a, (1, *a.shape[1:]), (1,)))
+        shape = (1, *a.shape[1:], self.pick(LENGTHS[:17]))
+        return self.finished(self.product(a[..., None], shape, (1, 2)))

@@ -16,7 +16,7 @@ import numpy as np
 from guarded import GuardedBackend
 from helpers import assert_same_bits
 from random_networks import Careless, random_network
-from random_products import Products
+from random_products import Products, Strips
 from random_programs import Program
 
 from opsapi import Model
@@ -25,7 +25,8 @@ from opsapi.backends import CpuBackend
 from opsapi.compiler.program import SLIDE
 
 TARGETS = ("host", "avx512vnni", "avx512", "avxvnni", "avx2", "generic")
-KINDS = ["program"] * 4 + ["products"] * 5 + ["network"]
+KINDS = ["program"] * 4 + ["products"] * 4 + ["strips", "network"]
+_PROGRAMS = {"program": Program, "products": Products, "strips": Strips}
 _MOST_SECONDS = 120
 
 
@@ -36,7 +37,7 @@ def case(seed):
     return KINDS[seed % len(KINDS)], GuardedBackend(
         target=targets[seed // len(KINDS) % len(targets)],
         threads=int(rng.integers(1, 6)),
-        cache_bytes=[None, 1 << 11, 1 << 14][rng.integers(3)],
+        cache_bytes=[None, 1 << 13, 1 << 16][rng.integers(3)],
     )
 
 
@@ -48,8 +49,7 @@ def check(seed):
         if kind == "network":
             _check_network(seed // len(KINDS), backend, samples)
         else:
-            program = (Program if kind == "program" else Products)(seed)
-            _check_program(program, backend, samples)
+            _check_program(_PROGRAMS[kind](seed), backend, samples)
     assert backend.programs
     launches = [each for p in backend.programs for each in p.schedule.launches]
     calls = [call for each in launches for band in each.bands for call in band]
