@@ -19,6 +19,7 @@ from opsapi.backends import CpuBackend
 from opsapi.backends.base import Runner
 from opsapi.compiler import cpu, linking, llvm
 from opsapi.compiler.cpu import tasks
+from opsapi.compiler.cpu.products import layout
 from opsapi.compiler.program import SLIDE
 from opsapi.compiler.schedule import chains
 from opsapi.compiler.trace import trace
@@ -52,10 +53,18 @@ class GuardedBackend(CpuBackend):
 
 
 def _shrunk(target, cache_bytes, stack):
-    """Plan as if everything were large: memory is dear, and tasks are many."""
+    """Make tasks small, and take long chains in any number of strips, at any cost."""
+    allowed, rng = chains._chains, np.random.default_rng([target.threads, cache_bytes])
+
+    def at_random(flow, stop, *rest):
+        for choice in allowed(flow, stop, *rest):
+            gain = (stop - choice.start) ** 2 * rng.uniform(1, 2)
+            yield choice._replace(cycles=-gain, strips=int(rng.integers(1, 12)))
+
     for module, name, value in [
-        (chains, "_traffic", lambda nbytes, machine: 100 * nbytes),
+        (chains, "_chains", at_random),
         (tasks, "_TASK_WORK", 512),
+        (layout, "_TASK_CYCLES", 50),
     ]:
         stack.enter_context(mock.patch.object(module, name, value))
     sizes = {"cache_bytes": cache_bytes, "near_bytes": cache_bytes // 32}

@@ -37,7 +37,7 @@ def case(seed):
     return KINDS[seed % len(KINDS)], GuardedBackend(
         target=targets[seed // len(KINDS) % len(targets)],
         threads=int(rng.integers(1, 6)),
-        cache_bytes=[None, 1 << 13, 1 << 16][rng.integers(3)],
+        cache_bytes=[None, 1 << 11, 1 << 14][rng.integers(3)],
     )
 
 
