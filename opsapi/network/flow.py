@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from opsapi.arrays import checks
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
 from opsapi.network.control import If, While, holds
+from opsapi.network.counting import trips_of
 from opsapi.network.evaluation import needed
 from opsapi.network.graph import Convert, Tensor, Undecided, as_tensors
 from opsapi.network.trips import counted
@@ -116,15 +117,17 @@ def _while_layer(
             raise Undecided("the condition changes state")
         del inner.outputs[1:]
         _check_condition(inner.outputs[0])
-    stacks = [
-        None if test else replace(row, shape=(trips or 0, *row.shape))
-        for row in _infos(rows)
-    ]
     captures = _captures(step, *test)
     layer = While(
         condition=test[0] if test else None, body=step, trips=trips, captures=captures
     )
     operands = (*inputs, *net.state.values(), *captures)
+    if rows and (trips := trips_of(layer, operands, net.arithmetic)) is not None:
+        layer = replace(layer, condition=None, trips=trips)
+    stacks = [
+        None if trips is None else replace(row, shape=(trips, *row.shape))
+        for row in _infos(rows)
+    ]
     results = net.append(layer, operands, [*carried, *stacks])
     return _take_state(net, results, len(carried))
 

@@ -17,9 +17,9 @@ from opsapi.network.graph import Layer, Tensor
 from opsapi.network.identity import identity_of
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
-from opsapi.network.scans import Scan, rolled
 from opsapi.network.steps import Step, StepRunner, Steps, flattened, on_backend, on_host
 from opsapi.network.stretches import Stretch
+from opsapi.network.tracing import spelled_out, traced
 from opsapi.quant import Function
 from opsapi.workloads.selection import Prepared, first_willing
 
@@ -75,10 +75,10 @@ class Plan:
 
         whole = Placement(first, tuple(absent))
         if first.compiles:
-            scans = [rolled(layer, self.network.arithmetic) for layer in layers]
-            if scans != layers:
+            inlined = [traced(layer, self.network.arithmetic) for layer in layers]
+            if inlined != layers:
                 with suppress(BackendError, TraceError):  # A body may hold a scan.
-                    return divided(scans, lambda _: whole)
+                    return divided(inlined, lambda _: whole)
         if first.compiles or first == preferences[-1]:
             with suppress(BackendError):
                 return divided(layers, lambda _: whole)
@@ -127,7 +127,9 @@ class Plan:
         outputs: Sequence[Tensor],
     ) -> Step:
         start = layers[0].serial if layers else 0
-        identity = identity_of(self.identity, start, _descriptors(layers))
+        identity = identity_of(
+            self.identity, start, [spelled_out(x.descriptor) for x in layers]
+        )
         stretch = Stretch(layers, inputs, outputs, self.function_of, identity)
         prepared = first_willing(stretch.task(), "the model", [backend])
         return Step(layers, inputs, outputs, on_backend(prepared.runner), prepared)
@@ -149,13 +151,6 @@ class Plan:
         else:
             run = on_host(quietly(self.function_of(layer)))
         return Step([layer], layer.operands, layer.outputs, run, inner=inner)
-
-
-def _descriptors(layers: Sequence[Layer]) -> list[Any]:
-    return [
-        (d.trips, _descriptors(d.body.layers)) if isinstance(d, Scan) else d
-        for d in (layer.descriptor for layer in layers)
-    ]
 
 
 def _ends(

@@ -36,10 +36,8 @@ class Stretch:
 
     def __call__(self, *arrays: Array) -> Arrays:
         values = dict(zip([*self.inputs, *self.constants], arrays, strict=True))
-        # Binding may trace too, so it comes before this trace records anything.
-        functions = list(map(self._function_of, self.layers))
-        for layer, run, spent in zip(self.layers, functions, self._spent, strict=True):
-            results = run(*[values[x] for x in layer.operands])
+        for layer, spent in zip(self.layers, self._spent, strict=True):
+            results = self._function_of(layer)(*[values[x] for x in layer.operands])
             values.update(zip(layer.outputs, results, strict=True))
             for tensor in spent:
                 del values[tensor]

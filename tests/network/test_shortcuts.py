@@ -13,7 +13,13 @@ YES, NO = np.array([True]), np.array([False])
 def branching():
     net = Network()
     test, x = net.input(TensorInfo((1,), "bool")), net.input(floats(1, 2))
-    (y,) = net.branch(test, lambda net: x, lambda net: net.add(MUL, x, x))
+    zeros = np.zeros((5000, 2), "float32")
+
+    def square(net):  # It is too long to be compiled with the other branch.
+        rows = net.add(ADD, net.add(MUL, x, x), zeros)
+        return net.add(w.Slice(begin=(0, 0), size=(1, 2)), rows)
+
+    (y,) = net.branch(test, lambda net: x, square)
     net.output(y, net.add(ADD, x, y))
     return net
 

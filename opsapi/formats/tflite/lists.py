@@ -91,3 +91,22 @@ def _is(op: Operator, name: str, count: int) -> bool:
     whole = (len(op.inputs), len(op.outputs)) == (count, 1) and -1 not in op.inputs
     fused = getattr(op.options, "fused_activation_function", 0)
     return op.name == name and whole and not (op.custom or op.unsupported or fused)
+
+
+def appended(body: Subgraph, condition: Subgraph) -> dict[int, int]:
+    """Find the carried lists that a trip never reads, but only makes longer.
+
+    For the position of each, give the tensor that is joined to its end.
+    """
+    matcher, tests, found = _Matcher(body), _Matcher(condition), {}
+    ends = zip(body.inputs, body.outputs, condition.inputs, strict=False)
+    for k, (before, after, tested) in enumerate(ends):
+        op = matcher.made(after, "CONCATENATION", 2)
+        if op and op.options.axis == 0 and op.inputs[0] == before:
+            plain = all(
+                body.tensors[i].quantization is None for i in (*op.inputs, after)
+            )
+            once = matcher.uses[before] == matcher.uses[after] == 1
+            if plain and once and not tests.uses[tested]:
+                found[k] = op.inputs[1]
+    return found

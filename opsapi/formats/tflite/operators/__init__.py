@@ -16,6 +16,7 @@ from opsapi.formats.tflite.operators import (  # noqa: F401
     searching,
     segments,
     sequences,
+    slicing,
     spatial,
     spectra,
     stablehlo,

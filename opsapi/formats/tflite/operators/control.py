@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from opsapi.errors import ArgumentError
+from opsapi import workloads
+from opsapi.errors import ArgumentError, DescriptorError
 from opsapi.formats.tflite.graphs import resource_name
+from opsapi.formats.tflite.lists import appended
 from opsapi.formats.tflite.node import Node, Results, builtin, relabelled
-from opsapi.network import Network, Tensor
+from opsapi.network import Network, Tensor, Undecided
 
 
 @builtin("IF")
@@ -33,20 +35,33 @@ def _while(op: Node) -> Results:
     if counts != (len(operands), len(operands), 1):
         raise ArgumentError(f"its subgraphs do not fit its {len(operands)} inputs")
     # What the body only passes on, such as weights, need not be carried.
-    changing = [k for k in range(len(operands)) if before[k] != after[k]]
+    lists = {} if op.net.is_running else appended(body.subgraph, condition.subgraph)
+    changing = [k for k, x in enumerate(before) if x != after[k] and k not in lists]
+    wanted = [*(after[k] for k in changing), *lists.values()]
 
     def merged(carried: tuple[Tensor, ...]) -> list[Tensor]:
         news = dict(zip(changing, carried, strict=True))
         return [news.get(k, x) for k, x in enumerate(operands)]
 
     def step(net: Network, *carried: Tensor) -> list[Tensor]:
-        results = body(net, *merged(carried))
-        return [_like(net, results[k], operands[k]) for k in changing]
+        results = body(net, *merged(carried), outputs=wanted)
+        pairs = zip(changing, results, strict=False)
+        rows = results[len(changing) :]
+        return [*(_like(net, y, operands[k]) for k, y in pairs), *rows]
 
     def test(net: Network, *carried: Tensor) -> list[Tensor]:
         return condition(net, *merged(carried))
 
-    return merged(op.net.loop(test, step, *(operands[k] for k in changing)))
+    try:
+        results = op.net.loop(test, step, *(operands[k] for k in changing))
+    except DescriptorError as error:  # What trips append may differ in length.
+        raise Undecided(str(error)) if lists else error from None
+    ends = merged(results[: len(changing)])
+    for k, rows in zip(lists, results[len(changing) :], strict=True):
+        trips, each, *rest = rows.shape
+        added = op.reshaped(rows, (trips * each, *rest))
+        ends[k] = op.step(workloads.Concat(axis=0), operands[k], added)
+    return ends
 
 
 def _like(net: Network, x: Tensor, model: Tensor) -> Tensor:

@@ -86,20 +86,6 @@ def _split_v(op: Node) -> Results:
     return op.move(layer, x)
 
 
-@builtin("STRIDED_SLICE")
-def _strided_slice(op: Node) -> Results:
-    x, *bounds = op.inputs(4)
-    begin, end, strides = map(op.integers, bounds)
-    options = dict(vars(op.options))
-    if options.pop("offset"):  # Each end counts from its beginning.
-        starts = zip(begin, op.shape(x), end, strict=False)
-        end = tuple(start + n * (start < 0) + length for start, n, length in starts)
-    # Bits past the last index mean nothing.
-    masks = {name: mask % 2 ** len(begin) for name, mask in options.items()}
-    layer = workloads.StridedSlice(begin=begin, end=end, strides=strides, **masks)
-    return op.move(layer, x)
-
-
 @builtin("PAD", "PADV2")
 def _pad(op: Node) -> Results:
     x, padding, fill = op.inputs(2, 3)

@@ -1,4 +1,4 @@
-"""Loops whose trips can be counted are compiled whole, and give what the host gives."""
+"""Counted loops and small branches are compiled, and give what the host gives."""
 
 import numpy as np
 import pytest
@@ -143,6 +143,32 @@ def test_a_body_that_scans_is_left_to_the_host():
     net.output(net.loop(None, body, net.input(floats(1, 1, 4)), trips=2)[1])
     (picks,), on_host = run(net, np.float32([[[1, 2, 3, 4]]]))
     assert (on_host, picks.ravel().tolist()) == (1, [3, 1, 0, 0, 1, 3])
+
+
+@pytest.mark.parametrize(("side", "expected"), [(3, 0), (80, 2)])
+def test_small_branches_are_compiled_into_their_loop(side, expected):
+    net = Network()
+    x, filters = net.input(floats(1, 1, side, side)), np.full((1, 1, 1, 1), 3, "f4")
+
+    def body(net, x):
+        x = net.add(w.Convolution2d(layout="NCHW"), x, filters)
+        small = net.add(LESS, net.add(w.Reduce(operation="max"), x), np.float32(9))
+        return net.branch(small, lambda net: net.add(MUL, x, x), lambda net: x)
+
+    net.output(*net.loop(None, body, x, trips=2))
+    (y,), on_host = run(net, np.ones(x.shape, "float32"))
+    assert (on_host, set(y.ravel())) == (expected, {27})
+
+
+def test_counted_trips_give_stacked_rows_a_shape():
+    net = Network()
+    x = net.input(floats(5, 3))
+    _, rows = net.loop(
+        below(np.int32(2)), lambda net, n: (net.add(ADD, n, ONE), x), ZERO
+    )
+    net.output(rows)
+    (y,), on_host = run(net, X)
+    assert (rows.shape, on_host, y.tolist()) == ((2, 5, 3), 0, [X.tolist()] * 2)
 
 
 def test_max_trips_holds_for_a_counted_loop():
