@@ -11,7 +11,8 @@ import opsapi
 from opsapi import Model, ops, quant
 from opsapi.arrays import Spec, as_dtype, clamp
 from opsapi.backends import CpuBackend
-from opsapi.compiler.cpu.targets import CpuTarget
+from opsapi.compiler import compile_function
+from opsapi.compiler.cpu.targets import CpuTarget, described
 
 TARGETS = ("host", "avx512vnni", "avx512", "avxvnni", "avx2", "generic")
 SEEDS = 8 * (50 if "OPSAPI_TEST_OUTPUTS" in os.environ else 1)
@@ -171,3 +172,20 @@ def test_an_operand_may_lie_far_from_zero(far):
         return xp.concat([near @ weights, small @ (weights + far), padded @ weights])
 
     assert_same_bits(opsapi.jit(products)(x), products(x))
+
+
+@pytest.mark.parametrize("features", [frozenset(), frozenset({"dotprod"})])
+def test_code_for_arm_assembles(features):
+    target = described("aarch64-unknown-linux-gnu", "", features)
+    weights = np.arange(-72, 72, dtype="int8").reshape(16, 3, 3, 1)
+
+    def layers(x):
+        wide = ops.conv2d(x, weights, padding="same", layout="NHWC", dtype="int32")
+        narrow = opsapi.arrays.astype(wide, as_dtype("int8"))
+        return (ops.depthwise_conv2d(narrow, weights.T.copy(), layout="NHWC"),)
+
+    program = compile_function(
+        layers, [Spec((1, 9, 9, 1), as_dtype("int8"))], {}, target
+    )
+    words = np.frombuffer(program.code[: len(program.code) // 4 * 4], "<u4")
+    assert np.any(words & 0xFFE0FC00 == 0x4E809400) == bool(features)  # That is sdot.
