@@ -29,6 +29,7 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false}
             inherited_members: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_root_full_path: false

@@ -47,3 +47,15 @@ class OutOfMemoryError(OpsapiError, MemoryError):
     @classmethod
     def of(cls, name: str, error: MemoryError) -> "OutOfMemoryError":
         return cls(f"{name} is out of memory. {error}".rstrip())
+
+
+class FileError(OpsapiError, OSError):
+    """A file or a folder cannot be read or written."""
+
+    def __str__(self) -> str:
+        named = self.filename is not None
+        return f"{self.filename}: {self.strerror}" if named else super().__str__()
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """There is no such file or folder."""

@@ -12,7 +12,13 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO, TypeAlias
 
-from opsapi.errors import ArgumentError
+from opsapi.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FileError,
+    MissingFileError,
+    OpsapiError,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -23,16 +29,37 @@ NPY_DAMAGE = (
 """What NumPy raises for a damaged ``.npy``, whose header it parses as Python."""
 
 
+def as_path(path: PathLike, /) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"expected a path but got {type(path).__name__}")
+    return Path(path)
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Raise what the system says of a file as a `FileError`. It also decorates."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, OpsapiError) or error.errno is None:
+            raise
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(error.errno, error.strerror, error.filename) from error
+
+
 @contextmanager
 def replacing(path: PathLike, /) -> Iterator[BinaryIO]:
     """Give a file that takes the place of ``path`` only once it is complete.
 
     A link is followed. A device or a pipe, which cannot be replaced, is written to.
     """
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as stream:
-            yield stream
-        return
+    special = os.path.exists(as_path(path)) and not os.path.isfile(path)
+    with file_errors(), open(path, "wb") if special else _drafting(path) as file:
+        yield file
+
+
+@contextmanager
+def _drafting(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".opsapi-{secrets.token_hex(8)}.part")
     try:
@@ -44,7 +71,7 @@ def replacing(path: PathLike, /) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         os.replace(draft, target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
         raise
     finally:

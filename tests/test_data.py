@@ -230,6 +230,7 @@ NAMES = ["tench, Tinca tinca", 'café "au lait"', "7 up"]
         "sep=;\n{2};2.0\n{0};0.0\n{1};1.0\n".format(*NAMES).encode(),
         "\n".join(["# Exported today", *NAMES]).replace("7 ", "7\xa0").encode(),
         "Title\n\nid;name\n2;{2}\n0;{0}\n1;{1}\n".format(*NAMES).encode(),
+        "id, name\n0 , {}\n1 , {}\n2 , {}".format(*NAMES).encode(),
         "\n".join(["Label", *NAMES]).encode(),
         "\n".join(["My classes:", "", *NAMES]).encode(),
         "{}\t120\t0.5\n{}\t7\t0.25\n{}\t7\t0.25\n".format(*NAMES).encode(),

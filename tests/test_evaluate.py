@@ -217,6 +217,28 @@ def test_mistakes_are_named(data, options, message):
         opsapi.evaluate(passing(scale=1), data, **options)
 
 
+def test_a_list_of_stacks_and_a_bar():
+    expected = opsapi.evaluate(passing(), (X, Y)).top1
+    assert opsapi.evaluate(passing(), [X, Y], progress=True).top1 == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: opsapi.evaluate(model, "gone/x.npz"),
+        lambda model: opsapi.evaluate(model, (X, Y), labels="gone/x.txt"),
+        lambda model: opsapi.diagnose(model, X[:1], "gone/x.log"),
+        lambda model: opsapi.compare(model, "tflm", X[:1]).save_html("gone/x.html"),
+        lambda model: model.record(X[:1]).export_c("gone/x.h"),
+        lambda model: model.save("gone/x.tflite"),
+    ],
+)
+def test_a_missing_file_is_one_of_our_errors(call):
+    with pytest.raises(opsapi.FileError, match=r"^gone/x\.\w+: No such") as caught:
+        call(passing())
+    assert isinstance(caught.value, FileNotFoundError)
+
+
 def test_memory_is_flat():
     model, y = passing((1, 4096)), np.zeros(4096, int)
     np.savez("set.npz", x=np.zeros((4096, 4096), np.int8), y=y)

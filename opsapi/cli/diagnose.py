@@ -63,6 +63,6 @@ def diagnose(
     inputs = read(model, files) if files else None
     steps = inputs.steps if inputs else ()
     found = diagnosis.diagnose(model, inputs and inputs.arrays, dumps, effort=effort)
-    report = {**ran_with(model), "inputs": steps, **found.to_dict()}
+    report = {**ran_with(model), "inputs": steps, **found.as_dict()}
     show(as_json, report, [heading(path, model), *steps, *str(found).split("\n")])
     return Exit.FINDING if found.departures else None

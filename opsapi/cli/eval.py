@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from tqdm import tqdm
 
 from opsapi.analysis.evaluation import evaluate
 from opsapi.cli import options
 from opsapi.cli.options import PATH, Loader, Reader
 from opsapi.cli.terminal import Exit, show
-from opsapi.data import Preprocessing
 
 _MOST_SHOWN = 20
 
@@ -23,7 +21,7 @@ _MOST_SHOWN = 20
 @options.class_options
 @options.against_option
 @click.option(
-    "--batch-size", type=click.IntRange(1), help="[default: what fills 4 MiB]"
+    "--batch-size", type=click.IntRange(1), help="[default: what fills 8 MiB]"
 )
 @click.option(
     "--workers",
@@ -59,26 +57,18 @@ def eval(
     inputs and their "labels". The exit code is 3 if some sample was unreadable.
     """
     model = load(path)
-    steps = None if read.preprocessing == Preprocessing() else read.preprocessing
-    # It shows only on a terminal.
-    with tqdm(unit=" samples", disable=None, leave=False) as bar:
-
-        def progress(done: int, total: int | None) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        result = evaluate(
-            model,
-            data,
-            labels=labels,
-            label_offset=label_offset,
-            preprocess=steps,
-            convert=read.convert,
-            against=load.changed(path, against) if against else None,
-            scores=scores,
-            batch_size=batch_size,
-            workers=workers,
-            progress=progress,
-        )
+    result = evaluate(
+        model,
+        data,
+        labels=labels,
+        label_offset=label_offset,
+        preprocess=read.given,
+        convert=read.convert,
+        against=load.changed(path, against) if against else None,
+        scores=scores,
+        batch_size=batch_size,
+        workers=workers,
+        progress=True,
+    )
     show(as_json, result.as_dict(), result.lines(None if everything else _MOST_SHOWN))
     return Exit.FINDING if result.unreadable else Exit.OK

@@ -85,6 +85,11 @@ class Reader:
     preprocessing: Preprocessing
     convert: bool
 
+    @property
+    def given(self) -> Preprocessing | None:
+        """The steps for images, if any option names one."""
+        return None if self.preprocessing == Preprocessing() else self.preprocessing
+
     def __call__(self, model: Model, files: Sequence[str]) -> Inputs:
         slots = slots_of(model)
         return read_inputs(slots, files, self.preprocessing, convert=self.convert)

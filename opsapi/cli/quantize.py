@@ -15,7 +15,7 @@ from opsapi.arrays import is_float
 from opsapi.cli import options
 from opsapi.cli.options import PATH, Loader, Reader
 from opsapi.cli.terminal import heading, ran_with, show
-from opsapi.data import Preprocessing, samples
+from opsapi.data import samples
 from opsapi.network import Model
 
 _END_TYPES = click.Choice(["float32", "int8", "uint8", "int16"])
@@ -74,11 +74,10 @@ def quantize(
     """
     options.protect(output, [path, data])
     model, count = load(path), 0
-    steps = None if read.preprocessing == Preprocessing() else read.preprocessing
 
     def counted() -> Iterator[Any]:
         nonlocal count
-        stream = islice(samples(model, data, steps, convert=read.convert), limit)
+        stream = islice(samples(model, data, read.given, convert=read.convert), limit)
         for sample in tqdm(stream, unit=" samples", disable=None, leave=False):
             count += 1
             yield sample

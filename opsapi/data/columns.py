@@ -27,7 +27,13 @@ def name_column(path: PathLike, lines: Lines, /) -> Lines:
         if top is None:
             continue
         heading = rows[top] if _is_heading(rows[top]) else []
-        body = {n: row for n, row in rows.items() if n >= top + bool(heading)}
+        if not heading and separator == "," and any(map(_has_synonyms, lines.values())):
+            continue
+        body = {
+            number: _fitted(row, len(heading) or len(row), separator)
+            for number, row in rows.items()
+            if number >= top + bool(heading)
+        }
         widths = {len(row) for row in body.values()}
         if body and (heading or (len(widths) == 1 and len(body) > 1)):
             columns = list(zip_longest(*body.values(), fillvalue=""))
@@ -40,13 +46,21 @@ def name_column(path: PathLike, lines: Lines, /) -> Lines:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    # A spreadsheet puts no space after a comma, and a list of synonyms does.
-    if separator == "," and ", " in re.sub(r'"[^"]*"', "", line):
-        return [line]
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return [line]
+    return [cell.strip() for cell in cells]
+
+
+def _has_synonyms(line: str) -> bool:
+    """A spreadsheet puts no space after a comma, and "tench, Tinca tinca" does."""
+    return ", " in re.sub(r'"[^"]*"', "", line)
+
+
+def _fitted(row: list[str], width: int, separator: str) -> list[str]:
+    """Put what runs past the heading back into the last cell."""
+    return [*row[: width - 1], f"{separator} ".join(row[width - 1 :])]
 
 
 def _is_heading(row: Sequence[str]) -> bool:

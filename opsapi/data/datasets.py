@@ -73,7 +73,7 @@ class Dataset(ExitStack):
             self._take_named(data, "the data")
         elif is_array(data):
             self._take_stacks([data], None)
-        elif isinstance(data, tuple) and data and is_array(data[0]):
+        elif _are_stacks(data):
             self._take_stacks(*self._split(data))
         elif isinstance(data, Iterable) or hasattr(data, "__getitem__"):
             self._items = data
@@ -179,6 +179,14 @@ class Dataset(ExitStack):
         beside = others if label is None else [*others, label]
         paired = all(np.shape(y)[:1] == x.shape[:1] for y in beside)
         return len(x) if paired and self._slots[0].stacks else 0
+
+
+def _are_stacks(data: Any) -> bool:
+    """Tell ``(x, y)``, and ``[x, y]`` with its flatter ``y``, from single samples."""
+    if isinstance(data, list) and len(data) == 2 and all(map(is_array, data)):
+        x, y = data
+        return x.ndim > y.ndim > 0 and x.shape[0] == y.shape[0] > 1
+    return isinstance(data, tuple) and bool(data) and is_array(data[0])
 
 
 def _whole(x: Array | Rows) -> Array:

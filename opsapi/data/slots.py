@@ -37,6 +37,9 @@ class Slot:
 
     def shaped(self, x: Array) -> Array:
         """Check a shape. A sample may lack its leading 1, or keep it in a stack."""
+        if x.dtype.kind in "OSU":
+            held = type(x.flat[0] if x.size else x).__name__
+            raise ArgumentTypeError(f"{self} takes an array of numbers, not a {held}")
         if not self.ranked:
             return x
         if self.stacks and x.ndim > len(self.shape) and x.shape[1] == 1:

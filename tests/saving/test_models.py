@@ -68,17 +68,17 @@ def test_open_dimensions_need_shapes(tmp_path):
 def test_an_open_first_dimension_is_not_saved_as_a_batch_if_it_is_time(tmp_path):
     port, path = Port(TensorInfo((1, 2), "float32"), (None, 2)), tmp_path / "m.tflite"
 
-    def softmax(axis):
+    def summing(axis):
         def build(net, x):
-            return net.add(workloads.Softmax(axis=axis), x)
+            return net.add(workloads.Cumulative(operation="sum", axis=axis), x)
 
         ends = {"inputs": (port,), "outputs": (port,)}
         return opsapi.Model(Source(**ends, build=build, arithmetic="litert"))
 
-    softmax(axis=1).save(path)
+    summing(axis=1).save(path)
     assert opsapi.load(path).inputs[0].shape == (1, 2)
     with pytest.raises(ArgumentError, match=r"open shape \(\?, 2\); pass shapes="):
-        softmax(axis=0).save(path)
+        summing(axis=0).save(path)
 
 
 def test_a_failure_leaves_the_old_file(tmp_path):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from opsapi.arrays import Array
 from opsapi.data.datasets import on_host
+from opsapi.data.inputs import keys_for
 from opsapi.data.slots import Slot, input_order, sample_count, slots_of
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network import Model
@@ -58,7 +59,9 @@ def _one_by_one(model: Model, slots: Sequence[Slot], arrays: Sequence[Array]) ->
 
 
 def _listed(inputs: Sequence[Any], slots: Sequence[Slot]) -> list[Array]:
-    """Take the inputs as arguments, or in one list."""
+    """Take the inputs as arguments, in one list, or in a dict by name."""
+    if len(inputs) == 1 and isinstance(named := inputs[0], Mapping):
+        inputs = [named[key] for key in keys_for("the dict", [*named], slots)]
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
         inputs = inputs[0] if len(inputs[0]) == len(slots) else inputs
     if len(inputs) != len(slots):

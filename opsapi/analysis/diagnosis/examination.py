@@ -19,6 +19,7 @@ from opsapi.analysis.diagnosis.views import better_view, with_view
 from opsapi.analysis.variants import as_model
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, OpsapiError
+from opsapi.files import file_errors
 from opsapi.network import Model, Tensor
 from opsapi.quant import Arithmetic
 from opsapi.quant.profiles.family import PROFILES
@@ -27,6 +28,7 @@ _BUDGET = 4.5
 """The work that an effort of 1 allows, as `Step.cost` counts it."""
 
 
+@file_errors()
 def diagnose(model: Any, inputs: Any, dump: Any, *, effort: float = 1) -> Diagnosis:
     """Find where a board's tensors depart from the model's, and what would cause that.
 

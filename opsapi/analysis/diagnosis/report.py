@@ -100,7 +100,7 @@ class Diagnosis:
         """Those of the first departure."""
         return self.first.explanations if self.first else ()
 
-    def to_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         """Return it all as JSON's types."""
         plain = {f.name: getattr(self, f.name) for f in fields(self)}
         departures = [asdict(departure) for departure in self.departures]

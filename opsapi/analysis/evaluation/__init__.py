@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
+
+from tqdm import tqdm
 
 from opsapi.analysis.evaluation.results import Disagreement, Evaluation, Score
 from opsapi.analysis.evaluation.tally import Tally
@@ -21,16 +23,18 @@ from opsapi.data.feeding import Feeder, Preprocess
 from opsapi.data.labels import read_labels
 from opsapi.data.slots import slots_of
 from opsapi.errors import ArgumentTypeError
-from opsapi.files import PathLike
+from opsapi.files import PathLike, file_errors
 
 __all__ = ["Disagreement", "Evaluation", "Score", "evaluate"]
 
 T = TypeVar("T")
+Progress = Callable[[int, int | None], object]
 
 _BATCH_BYTES = 8 << 20
 _MOST_ARRAYS, _MOST_OTHERS = 2**15, 32
 
 
+@file_errors()
 def evaluate(
     model: Any,
     data: Any,
@@ -45,7 +49,7 @@ def evaluate(
     batch_size: int | None = None,
     executor: Executor | None = None,
     workers: int | None = None,
-    progress: Callable[[int, int | None], object] | None = None,
+    progress: Progress | bool | None = None,
 ) -> Evaluation:
     """Measure top-1 and top-5 accuracy, a batch at a time.
 
@@ -81,7 +85,8 @@ def evaluate(
         How many batches are worked on at once; by default, one for each core. Twice
         as many are in memory.
     progress
-        Is called with the number of samples done, and their total if that is known.
+        True shows a bar on a terminal. A function is called with the number of samples
+        done, and their total if that is known.
     """
     start, model = time.perf_counter(), as_model(model)
     models = [model] if against is None else [model, variant(model, against)]
@@ -91,6 +96,7 @@ def evaluate(
     feeder = Feeder([slots_of(m) for m in models], preprocess, convert)
     shared = Models(models, [scoring_output(m.outputs, scores) for m in models])
     with Dataset(data, slots_of(model), names) as dataset:
+        report = dataset.enter_context(_reporting(progress))
         size = _or(batch_size, _batch_size(model, dataset))
         batches = dataset.batches(checks.integer("batch_size", size, least=1))
         tasks = (Task(shared, feeder, batch, offset) for batch in batches)
@@ -101,11 +107,26 @@ def evaluate(
             for outcome in outcomes:
                 tally.add(outcome)
                 done += len(outcome.names) + len(outcome.unreadable)
-                if progress is not None:
-                    progress(done, dataset.length)
+                report(done, dataset.length)
     result = tally.finished()
     result.seconds = time.perf_counter() - start
     return result
+
+
+@contextmanager
+def _reporting(progress: Progress | bool | None) -> Iterator[Progress]:
+    if callable(progress):
+        yield progress
+    elif progress is None or not checks.flag("progress", progress):
+        yield lambda *_: None
+    else:
+        with tqdm(unit=" samples", disable=None, leave=False) as bar:
+
+            def show(done: int, total: int | None) -> None:
+                bar.total = total
+                bar.update(done - bar.n)
+
+            yield show
 
 
 def _or(value: int | None, default: int) -> int:

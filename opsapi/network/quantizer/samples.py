@@ -11,8 +11,9 @@ import numpy as np
 
 from opsapi.arrays import Array, Shape, is_array, is_float, quietly
 from opsapi.data.datasets import on_host
-from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
+from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network.model import Model
+from opsapi.network.rows import opens_first, rows_interact
 from opsapi.network.shapes import fits, spelled
 from opsapi.network.source import Port
 
@@ -53,7 +54,7 @@ def _check_shapes(sample: Sample, first: Sample) -> None:
 def _check_apart(first: Sample, second: Sample, model: Model) -> None:
     """Refuse single steps of a sequence, which the new model would run as a batch."""
     rows = [
-        np.concatenate([x, y]) if _opens_first(port) and len(x) == 1 else x
+        np.concatenate([x, y]) if opens_first(port) and len(x) == 1 else x
         for x, y, port in zip(first, second, model.input_ports, strict=True)
     ]
     joined = any(x is not y for x, y in zip(rows, first, strict=True))
@@ -62,10 +63,6 @@ def _check_apart(first: Sample, second: Sample, model: Model) -> None:
             "the model's rows affect each other, so its first dimension is a length, "
             "such as time; give whole sequences, each as one item or one file"
         )
-
-
-def _opens_first(port: Port) -> bool:
-    return bool(port.dims and port.dims[0] is None)
 
 
 def _items(samples: Any, count: int) -> Iterable[Any]:
@@ -85,30 +82,13 @@ def _items(samples: Any, count: int) -> Iterable[Any]:
 def _are_one_sequence(arrays: Sequence[Array], model: Model) -> bool:
     """Tell whether an open first dimension is a length, by trying two rows apart."""
     ports = model.input_ports
-    opened = list(map(_opens_first, ports))
+    opened = list(map(opens_first, ports))
     if not all(fits(port, x.shape) for port, x in zip(ports, arrays, strict=True)):
         return False
     if min((len(x) for x in compress(arrays, opened)), default=0) < 2:
         return False
-    eager = model.using(backend="numpy")
-
-    def run(*rows: int) -> Sample:
-        picked = (
-            x[list(rows)] if o else x for x, o in zip(arrays, opened, strict=True)
-        )
-        return eager.execute(*map(_checked, picked, ports))
-
-    try:
-        return not all(map(_is_joined, run(0, -1), run(0), run(-1)))
-    except ModelError:  # It cannot be built for so few rows.
-        return True
-
-
-def _is_joined(whole: Array, *parts: Array) -> bool:
-    joined = np.concatenate(np.atleast_1d(*parts), dtype=float)
-    slack = 1e-3 * np.max(np.abs(joined), initial=0, where=np.isfinite(joined))
-    same = whole.shape == joined.shape
-    return same and np.allclose(whole, joined, atol=slack, equal_nan=True)
+    ends = (x[[0, -1]] if o else x for x, o in zip(arrays, opened, strict=True))
+    return rows_interact(model, list(map(_checked, ends, ports)))
 
 
 def _fixed(port: Port, x: Array) -> Port:

@@ -13,7 +13,14 @@ import numpy as np
 
 from opsapi.arrays import BFLOAT16, Array
 from opsapi.errors import ArgumentError, OpsapiError
-from opsapi.files import NPY_DAMAGE, PathLike, read_text, replacing
+from opsapi.files import (
+    NPY_DAMAGE,
+    PathLike,
+    as_path,
+    file_errors,
+    read_text,
+    replacing,
+)
 from opsapi.network.evaluation import read_only
 from opsapi.network.recording.exporting import c_header, hex_lines
 from opsapi.network.recording.folders import replacing_folder
@@ -101,7 +108,7 @@ class Archive:
     def export_c(self, path: PathLike, /, *, prefix: str | None = None) -> None:
         """Write one C header. Its names start with ``prefix``, or the file's name."""
         if prefix is None:
-            prefix = "_".join(re.findall("[A-Za-z0-9]+", Path(path).stem))
+            prefix = "_".join(re.findall("[A-Za-z0-9]+", as_path(path).stem))
             prefix = prefix if prefix[:1].isalpha() else f"recording{prefix}"
         if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", prefix):
             raise ArgumentError(f"prefix must be a C identifier but got {prefix!r}")
@@ -120,9 +127,10 @@ class Archive:
         return f"<Archive of {self.name} on {self.backend} under {self.arithmetic}>"
 
 
+@file_errors()
 def load_recording(folder: PathLike, /) -> Archive:
     """Read the folder that `Recording.save` wrote."""
-    folder = Path(folder)
+    folder = as_path(folder)
     manifest = _manifest(folder, "npy")
     try:
         arrays: dict[str, Array] = {}

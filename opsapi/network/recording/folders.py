@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opsapi.errors import ArgumentError
-from opsapi.files import PathLike
+from opsapi.files import PathLike, as_path, file_errors
 
 
 @contextmanager
@@ -21,7 +21,13 @@ def replacing_folder(
 
     ``owned`` names the files of a folder there that may go, or raises. Others stay.
     """
-    target = Path(os.path.realpath(path))
+    with file_errors():
+        yield from _replacing(Path(os.path.realpath(as_path(path))), path, owned)
+
+
+def _replacing(
+    target: Path, path: PathLike, owned: Callable[[Path], set[str]]
+) -> Iterator[Path]:
     _check(target, path)
     present = set(os.listdir(target)) if target.exists() else set()
     others = present - owned(target) if present else set()

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
-from opsapi.arrays import Shape, checks
-from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
-from opsapi.files import PathLike, replacing
+import numpy as np
+
+from opsapi.arrays import Shape, checks, is_float
+from opsapi.errors import ArgumentError, ModelError, OpsapiError
+from opsapi.files import PathLike, as_path, replacing
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.writing.networks import serialize
 from opsapi.formats.tflite.writing.rounding import check_rounding
 from opsapi.network import Model, Network, Source
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import simplified
+from opsapi.network.rows import rows_interact
 from opsapi.network.shapes import spelled
 from opsapi.text import printable
 
 _TRIAL_SAMPLES = 3
 
 
-class _Unwritable(ModelError, OSError):
-    """The file cannot be written."""
-
-
 def save_model(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> None:
     """Do what `Model.save` says."""
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"save needs a path but got {type(path).__name__}")
-    if os.fspath(path).lower().endswith(".onnx"):
+    if as_path(path).suffix.lower() == ".onnx":
         raise ArgumentError(
             f"{printable(path)}: models are saved as .tflite, not .onnx"
         )
@@ -36,11 +32,8 @@ def save_model(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> 
         data = _contents(model, shapes)
     except ModelError as error:
         raise ModelError(f"{model.name}: {error}") from None
-    try:
-        with replacing(path) as file:
-            file.write(data)
-    except OSError as error:
-        raise _Unwritable(f"{printable(path)}: {error.strerror}") from None
+    with replacing(path) as file:
+        file.write(data)
 
 
 def _contents(model: Model, shapes: Sequence[Shape] | None) -> bytes:
@@ -66,12 +59,12 @@ def _as_read(model: Model) -> bytes | None:
 
 def _network(model: Model, shapes: Sequence[Shape] | None) -> Network:
     if shapes is None:
-        for port in model.input_ports:
-            if port.dims != port.info.shape and not _only_batch_is_open(model):
-                raise ArgumentError(
-                    f"{model.name}: the input {port.info.name!r} has the open shape "
-                    f"{spelled(port)}; pass shapes=, with a shape for each input"
-                )
+        opened = [port for port in model.input_ports if port.dims != port.info.shape]
+        if opened and not _only_batch_is_open(model):
+            raise ArgumentError(
+                f"{model.name}: the input {opened[0].info.name!r} has the open shape "
+                f"{spelled(opened[0])}; pass shapes=, with a shape for each input"
+            )
         return model.network
     listed = checks.sequence("shapes", shapes, "shapes, one for each input")
     wanted = [checks.integers("each of shapes", shape, least=0) for shape in listed]
@@ -86,9 +79,13 @@ def _only_batch_is_open(model: Model) -> bool:
     ports = model.input_ports
     if any(port.dims is None or None in port.dims[1:] for port in ports):
         return False
-    stacks = (tuple(n or _TRIAL_SAMPLES for n in port.dims or ()) for port in ports)
+    shapes = [tuple(n or _TRIAL_SAMPLES for n in port.dims or ()) for port in ports]
     try:
-        built = model.network_for(*stacks)
+        built = model.network_for(*shapes)
     except OpsapiError:
         return False
-    return [x.shape for x in built.inputs] == [port.info.shape for port in ports]
+    if [x.shape for x in built.inputs] == [info.shape for info in model.inputs]:
+        return True
+    rng, types = np.random.default_rng(0), [info.dtype for info in model.inputs]
+    noise = [rng.random(s).astype(t) for s, t in zip(shapes, types, strict=True)]
+    return all(map(is_float, types)) and not rows_interact(model, noise)
