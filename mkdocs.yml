@@ -60,6 +60,7 @@ nav:
       - onnx.md
       - onnx-operators.md
       - stored-formats.md
+      - limits.md
   - Single operators:
       - operators.md
       - Families:
