@@ -189,3 +189,23 @@ def test_code_for_arm_assembles(features):
     )
     words = np.frombuffer(program.code[: len(program.code) // 4 * 4], "<u4")
     assert np.any(words & 0xFFE0FC00 == 0x4E809400) == bool(features)  # That is sdot.
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
+@pytest.mark.parametrize("steps", [2, 3])
+def test_a_product_reads_the_state_of_its_own_step(compiler, steps, dtype):
+    rng = np.random.default_rng(0)
+    start, xs = (rng.integers(0, 99, s).astype(dtype) for s in [(3, 24), (steps, 24)])
+    weights = rng.integers(-9, 10, (24, 24)).astype(np.promote_types(dtype, "int16"))
+    weights = weights if dtype == "float32" else weights.astype("int32")
+
+    def recur(start, xs):
+        xp = opsapi.arrays.namespace(start, xs)
+
+        def step(state, slices):
+            sums = xp.astype(state[0], weights.dtype) @ weights + slices[0]
+            return (xp.astype(sums % 99, start.dtype),), ()
+
+        return opsapi.arrays.scan(step, (start,), (xs,))[0][0]
+
+    assert_same_bits(opsapi.jit(recur, backend=compiler)(start, xs), recur(start, xs))

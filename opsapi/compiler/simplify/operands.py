@@ -107,6 +107,9 @@ def _levels(node: Node, ranges: Ranges) -> Iterator[tuple[Node, Indices, int]]:
         yield node, indices, (offset := offset + step)
         if node.op != "view":
             return
+        # Converting both copies of a state would happen once, before its loop.
+        if node.args[0].op == "carried" and is_integer(node.dtype):
+            return
         values = dict(zip(graph.axes_of(node.shape), indices, strict=True))
         indices = tuple(index.substitute(values).recombined() for index in node.detail)
         node = node.args[0]
