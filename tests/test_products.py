@@ -209,3 +209,15 @@ def test_a_product_reads_the_state_of_its_own_step(compiler, steps, dtype):
         return opsapi.arrays.scan(step, (start,), (xs,))[0][0]
 
     assert_same_bits(opsapi.jit(recur, backend=compiler)(start, xs), recur(start, xs))
+
+
+@pytest.mark.parametrize("target", ["host", "avx2"])
+def test_bytes_may_be_padded_with_a_wider_value(target):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(-128, 128, (9, 18), "int8"), np.full((20, 16), 30_000)
+
+    def product(x):
+        wide = opsapi.arrays.astype(x, as_dtype("int64"))
+        return opsapi.arrays.pad(wide, widths=[(0, 0), (1, 1)], fill=30_000) @ weights
+
+    assert_same_bits(opsapi.jit(product, backend=backend_for(target))(x), product(x))

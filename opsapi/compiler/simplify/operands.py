@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import INT64, DType, Shape, is_integer, quietly
+from opsapi.arrays import INT16, INT64, DType, Shape, is_integer, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, Storage, constant, scalar
 from opsapi.compiler.index import Index, flatten
@@ -65,8 +65,8 @@ class Operand(NamedTuple):
         )
 
     def bytes(self) -> tuple[Operand, Operand]:
-        """Return the higher bits, with no offset, and the lowest byte."""
-        x, nothing = Tracer(self.source), Tracer(constant(0, INT64))
+        """Return the high byte of 16-bit values, with no offset, and the low."""
+        x, nothing = cast(Tracer(self.source), INT16), Tracer(constant(0, INT64))
         return (
             self._replace(source=(x >> 8).node, fill=self.fill >> 8, offset=nothing),
             self._replace(source=(x & 255).node, fill=self.fill & 255),
