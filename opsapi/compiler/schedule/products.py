@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsapi.arrays import FLOAT32, INT32
+from opsapi.arrays import FLOAT16, FLOAT32, INT32
 from opsapi.compiler.index import Index, Var
 from opsapi.compiler.schedule.axes import by_stride
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage, usual_operations
-from opsapi.compiler.simplify.abilities import Multiplier
+from opsapi.compiler.simplify.abilities import HALVES, Multiplier, fits_halves
 
 FLOATS = Multiplier(FLOAT32, FLOAT32)
 
@@ -77,8 +77,10 @@ def _factor(e: Expr, variables: Sequence[Var]) -> Access | None:
         return Access(
             Buffer("constant", (1,), e.dtype, np.array([e.detail])), (Index(),)
         )
-    if e.op == "cast" and e.dtype == INT32 and e.args[0].dtype.kind in "iu":
-        e = e.args[0]
+    if e.op == "cast":
+        source = e.args[0].dtype
+        if source == FLOAT16 or (e.dtype == INT32 and source.kind in "iu"):
+            e = e.args[0]
     return e.detail if _is_plain(e, variables) else None
 
 
@@ -86,16 +88,22 @@ def _multiplier(
     left: Access, right: Access, offered: Sequence[Multiplier]
 ) -> Multiplier | None:
     if left.buffer.dtype == FLOAT32:
-        return FLOATS
+        return FLOATS if right.buffer.dtype == FLOAT32 else None
+    if left.buffer.dtype == FLOAT16:
+        stored = right.buffer
+        fits = stored.dtype == FLOAT16 or (
+            stored.space == "constant" and fits_halves(stored.detail)
+        )
+        return HALVES if HALVES in offered and fits else None
     if left.buffer.space != "scratch":  # Integers are read a little past their end.
         return None
-    for multiplier in offered:
+    for multiplier in (each for each in offered if each.left == left.buffer.dtype):
         if right.buffer.space == "constant":  # It may be cut into two parts.
             values, most = right.buffer.detail, np.iinfo(multiplier.right).max
             fits = -2 * most - 2 <= values.min() and values.max() <= 3 * most
         else:
             fits = right.buffer.dtype == multiplier.right
-        if fits and left.buffer.dtype == multiplier.left:
+        if fits:
             return multiplier
     return None
 

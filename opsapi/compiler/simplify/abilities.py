@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from opsapi.arrays import DType
+import numpy as np
+
+from opsapi.arrays import FLOAT16, DType, quietly
 
 
 class Multiplier(NamedTuple):
@@ -16,6 +18,15 @@ class Multiplier(NamedTuple):
     @property
     def group(self) -> int:
         return 4 // self.left.itemsize
+
+
+HALVES = Multiplier(FLOAT16, FLOAT16)
+"""Its products are exact, and are added up in float32."""
+
+
+@quietly
+def fits_halves(values: Any) -> bool:
+    return bool(np.all(np.isfinite(values) & (values.astype(FLOAT16) == values)))
 
 
 class Abilities(Protocol):
@@ -31,4 +42,4 @@ class Abilities(Protocol):
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:
-        """Those for integers, fastest first. With none, dot products are plain sums."""
+        """Those beside float32's, fastest first. With none, dots are plain sums."""

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsapi.arrays import FLOAT32, INT16, INT32, INT64, DType, limits
+from opsapi.arrays import FLOAT16, FLOAT32, INT16, INT32, INT64, DType, limits
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node
-from opsapi.compiler.simplify.abilities import Multiplier
+from opsapi.compiler.simplify.abilities import HALVES, Multiplier, fits_halves
 from opsapi.compiler.simplify.operands import Operand, operand
 from opsapi.compiler.simplify.ranges import Range, Ranges, whole
 from opsapi.compiler.trace.array import Tracer
@@ -32,7 +32,8 @@ class Rebaser:
     """The rule, for a target with these multipliers."""
 
     def __init__(self, multipliers: Sequence[Multiplier]) -> None:
-        self._multipliers = multipliers
+        self._multipliers = [each for each in multipliers if each != HALVES]
+        self._halves = HALVES in multipliers
 
     def __call__(self, node: Node, ranges: Ranges) -> Node | None:
         if node.op != "dot" or any(map(_is_stored, node.args)):
@@ -44,12 +45,15 @@ class Rebaser:
             return turned
         first = operand(a, node.detail, ranges)
         second = b if b.op == "constant" else operand(b, node.detail, ranges)
+        shared = node.size * _depth(node) >= _LEAST_COLUMNS * a.size
         if node.dtype == FLOAT32:
+            if self._halves and shared and _is_half(first) and _is_half(second):
+                return graph.dot(_in_halves(first), _in_halves(second), node.detail)
             right = second.stored(FLOAT32) if isinstance(second, Operand) else second
             return graph.dot(first.stored(FLOAT32), right, node.detail)
         if node.dtype.kind != "i" or node.dtype.itemsize < 4:
             return None
-        if node.size * _depth(node) >= _LEAST_COLUMNS * a.size:
+        if shared:
             first = first.along_terms(node.detail)
         total = self._integers(first, second, node, ranges)
         return None if total is None else total.node
@@ -76,6 +80,22 @@ class Rebaser:
             high, low = (self._integers(part, b, dot, ranges) for part in a.bytes())
             return None if high is None or low is None else high * 256 + low
         return None
+
+
+def _is_half(x: Operand | Node) -> bool:
+    """Tell whether float32 values came from float16, or are constants that could."""
+    if isinstance(x, Operand):
+        widened = x.source.op == "cast" and x.source.args[0].dtype == FLOAT16
+        return widened and _is_half(x.fill.node)
+    return x.op == "constant" and fits_halves(graph.compact(x))
+
+
+def _in_halves(x: Operand | Node) -> Node:
+    if not isinstance(x, Operand):
+        return x
+    return cast(
+        Tracer(x._replace(source=x.source.args[0]).stored(FLOAT16)), FLOAT32
+    ).node
 
 
 def _is_stored(node: Node) -> bool:
