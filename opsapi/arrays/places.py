@@ -172,10 +172,28 @@ class Resident:
 
     def __init__(self, values: Array, /) -> None:
         self._copies = {HOST: np.asarray(values)}
+        self._uploads: dict[Place, tuple[Any, Any]] = {}
 
     def beside(self, x: Array, /) -> Array:
         """Return the values in the library and on the device of ``x``."""
         place = place_of(x)
         if place not in self._copies:
-            self._copies[place] = move(self._copies[HOST], place)
+            return self._sent(place)
+        if place in self._uploads:
+            stream, arrival = self._uploads[place]
+            current = sys.modules["cupy"].cuda.get_current_stream(place.device)
+            if current != stream and not arrival.done:
+                current.wait_event(arrival)
         return self._copies[place]
+
+    def _sent(self, place: Place) -> Array:
+        """CuPy only queues an upload, so other streams must wait for it."""
+        copy = move(self._copies[HOST], place)
+        if place.library == "cupy":
+            with place.entered():
+                stream = sys.modules["cupy"].cuda.get_current_stream()
+                upload = stream, stream.record()
+            if self._uploads.setdefault(place, upload) is not upload:
+                return copy  # Another thread's is the one that is kept.
+        self._copies[place] = copy
+        return copy

@@ -37,6 +37,12 @@ def create(place: Place) -> Stream:
         return cuda.Stream(place.gpu)
 
 
+def wait(place: Place) -> None:
+    """Wait for the current stream, after which any other may use what it made."""
+    if (stream := current(place)) is not None:
+        stream.synchronize()
+
+
 @contextmanager
 def using(stream: Stream, place: Place) -> Iterator[None]:
     """Make a stream the current one of this thread."""

@@ -15,6 +15,7 @@ from opsapi.arrays import (
     namespace,
     overlaps,
     quietly,
+    streams,
 )
 from opsapi.arrays.libraries import native_dtype
 from opsapi.arrays.places import with_64_bits
@@ -30,6 +31,7 @@ class EagerRunner(Runner):
         self._function = quietly(function)
         with with_64_bits(place):
             self._constants = {i: move(constants[i], place) for i in sorted(constants)}
+        streams.wait(place)
 
     def run(self, inputs: Arrays, out: Arrays | None, scratch: Array) -> Arrays:
         arguments = list(inputs)

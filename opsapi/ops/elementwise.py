@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -22,6 +23,7 @@ from opsapi.arrays import (
     sqrt,
     widest_float,
 )
+from opsapi.arrays.primitives import Primitive
 from opsapi.arrays.special import erf
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import is_number, operator, reals
@@ -212,8 +214,18 @@ def _shifted(a: Array, b: Array, *, left: bool) -> Array:
 
 
 def _sign(x: Array) -> Array:
-    xp = namespace(x)
-    return xp.where(x == x, xp.sign(x), x)  # torch would turn NaN into 0.
+    return namespace(x).where(x == x, _signum(x), x)  # torch would turn NaN into 0.
+
+
+@Primitive
+def _signum(x: Array, /) -> Array:
+    return namespace(x).sign(x)
+
+
+@_signum.on("cupy")
+def _signum_without_waiting(x: Array, /) -> Array:
+    # array-api-compat's sign assigns through a mask, which waits for the device.
+    return sys.modules["cupy"].sign(x)
 
 
 _OF_ONE_INTEGER: dict[str, Callable[[Array], Array]] = {

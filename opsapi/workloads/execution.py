@@ -201,7 +201,7 @@ class Executable(ABC):
         runner = prepared.runner
         place: Place = HOST if runner.place.library == "jax" else runner.place
         stream = streams.create(place)
-        return WorkingMemory(
+        memory = WorkingMemory(
             inputs=tuple(zeros(spec, place) for spec in inputs),
             outputs=tuple(zeros(spec, place) for spec in outputs),
             scratch=zeros(Spec((runner.scratch_bytes,), as_dtype("uint8")), place),
@@ -210,6 +210,8 @@ class Executable(ABC):
             _prepared=prepared,
             _attempt=runner.attempt if stream is None else declined,
         )
+        streams.wait(place)
+        return memory
 
     def _check_memory(self, memory: WorkingMemory) -> None:
         if not isinstance(memory, WorkingMemory) or memory._owner != self.id:
