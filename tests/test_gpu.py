@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from helpers import assert_same_bits
+from test_gpu_products import bottleneck, shuffled
 
 import opsapi
-from opsapi import Constant, TensorInfo, Workload, workloads
-from opsapi.testing import backend_fixture
+from opsapi import BackendError, Constant, Model, TensorInfo, Workload, workloads
+from opsapi.compiler.cuda import stacking
+from opsapi.testing import backend_fixture, to_numpy
 
 on_card = backend_fixture({"cupy": "cupy", "cuda": "cuda"})
 SHAPE = (1 << 12, 1 << 10)
@@ -77,3 +80,56 @@ def test_a_profile_holds_time_on_the_device(cupy):
         work.execute(x)
     (event,) = profile.events
     assert event.duration > 0
+
+
+@pytest.fixture
+def case(cupy):
+    """A model with enough kernels for a graph, some samples, and their results."""
+    net, x = bottleneck("int8", 9, blocks=3)
+    xs = shuffled(x, 40)
+    return Model(net), xs, Model(net, backend="numpy").execute(xs)[0]
+
+
+@pytest.mark.parametrize("count", [1, 7])
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
+def test_a_model_takes_each_librarys_arrays_again_and_again(cupy, case, library, count):
+    model, xs, ys = case
+    if library == "jax" and pytest.importorskip("jax").default_backend() != "gpu":
+        pytest.skip("JAX finds no GPU")
+    xp = pytest.importorskip(library.replace("jax", "jax.numpy"))
+    arrays = [xp.from_dlpack(cupy.asarray(xs[k : k + count])) for k in range(5)]
+    results = [model.execute(x)[0] for x in arrays]
+    for k, y in enumerate(results):
+        assert type(y) is type(arrays[k])
+        assert_same_bits(to_numpy(y), ys[k : k + count])
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_a_model_never_waits_for_the_card(cupy, case, count):
+    model, xs, ys = case
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.asarray(xs[:count]), cupy.zeros(ys[:count].shape, "int8")
+        model.execute(x), model.execute(x)
+        stream.begin_capture()
+        model.execute(x, out=out)
+        stream.end_capture().launch(stream)
+        assert_same_bits(out.get(), ys[:count])
+
+
+def test_samples_on_the_host_travel_in_chunks(case, monkeypatch):
+    model, xs, ys = case
+    monkeypatch.setattr(stacking, "_HOST_CHUNK_BYTES", 6 * xs[0].nbytes)
+    assert_same_bits(model.execute(xs)[0], ys)
+
+
+def test_exhausted_memory_leaves_a_model_usable(cupy, case):
+    model, xs, ys = case
+    x, pool = cupy.asarray(xs), cupy.cuda.MemoryPool()
+    model.execute(x)
+    pool.set_limit(size=512)
+    with (
+        cupy.cuda.using_allocator(pool.malloc),
+        pytest.raises((BackendError, MemoryError)),
+    ):
+        model.execute(x)
+    assert_same_bits(model.execute(x)[0].get(), ys)

@@ -33,6 +33,9 @@ class Runner(ABC):
     scratch_bytes = 0
     """The size of the uint8 array that a caller may lend as ``scratch``."""
 
+    stacks_from_host = False
+    """Whether `stacked` also takes inputs that are all NumPy's, and then gives such."""
+
     @abstractmethod
     def run(self, inputs: Arrays, out: Arrays | None, scratch: Array) -> Arrays:
         """Compute from checked inputs, without changing them.

@@ -5,9 +5,11 @@ The compiler is imported only when one of them prepares something.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from opsapi.arrays import Array, Place, Spec
 from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
@@ -15,7 +17,8 @@ from opsapi.errors import BackendError
 
 if TYPE_CHECKING:
     from opsapi.compiler.cpu.runtime import LoadedProgram
-    from opsapi.compiler.program import Loaded
+    from opsapi.compiler.cuda import CudaTarget
+    from opsapi.compiler.program import Loaded, Program
 
 
 class CompiledRunner(Runner):
@@ -39,6 +42,34 @@ class CpuRunner(CompiledRunner):
         self.scratch_bytes = loaded.scratch_bytes
         self.kernel_times = loaded.kernel_times
         self.stacked = loaded.stacked  # type: ignore[method-assign]
+
+
+class CudaRunner(CompiledRunner):
+    """Stacked samples get a program of their own, when they first come."""
+
+    stacks_from_host = True
+
+    def __init__(
+        self,
+        compiled: Callable[[CudaTarget], Program],
+        target: CudaTarget,
+        place: Place,
+        cupy: Any,
+    ) -> None:
+        from opsapi.compiler import cuda
+
+        super().__init__(
+            cuda.LoadedProgram(compiled(target), place.device, cupy), place
+        )
+        many = replace(target, stacked=True)
+        self.for_samples = cache(
+            lambda: cuda.StackedProgram(compiled(many), place.device, cupy)
+        )
+
+    def stacked(
+        self, inputs: Arrays, count: int, out: Arrays | None, scratch: Array
+    ) -> Arrays:
+        return self.for_samples().stacked(inputs, count, out)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +114,7 @@ class CudaBackend(Backend):
     ) -> Runner:
         from opsapi.compiler import compile_function, cuda
 
-        place = self.place
-        program = compile_function(
-            function, specs, constants, cuda.target(place.device)
-        )
-        return CompiledRunner(cuda.load(program, place.device), place)
+        cupy, place = importlib.import_module("cupy"), self.place
+        target = cuda.CudaTarget(cuda.architecture(place.device, cupy))
+        compiled = partial(compile_function, function, specs, constants)
+        return CudaRunner(compiled, target, place, cupy)

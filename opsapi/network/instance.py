@@ -15,6 +15,7 @@ from opsapi.arrays import (
     dtype_of,
     namespace,
     place_of,
+    streams,
 )
 from opsapi.arrays.places import with_64_bits, zeros
 from opsapi.backends import Backend, Runner
@@ -87,6 +88,7 @@ class Instance:
             if name not in memory.state:
                 held = zeros(Spec(shape, initial.dtype), place_of(memory.scratch))
                 assign(held, initial)
+                streams.wait(place_of(held))
                 memory._state[name] = held
             memory._initial[name], held = initial, memory.state[name]
             if (tuple(held.shape), dtype_of(held)) != (shape, initial.dtype):
@@ -139,7 +141,10 @@ class Instance:
     ) -> Arrays:
         """Run one sample or ``count``. ``out`` is an offer, and ``state`` moves on."""
         place, ends = runner.place, len(self.outputs)
-        arrays = placed((*inputs, *(state or self.initial)), place)
+        arrays = (*inputs, *(state or self.initial))
+        if count and runner.stacks_from_host and {*map(place_of, arrays)} == {HOST}:
+            place = HOST
+        arrays = placed(arrays, place)
         if self.initial or not all(place_of(y) == place for y in out or ()):
             out = None
         with place.entered(), with_64_bits(place):

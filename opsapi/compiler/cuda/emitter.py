@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from opsapi.arrays import is_float
-from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES
+from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES, Share, padded
 from opsapi.compiler.emit.arithmetic import element, stored_element
 from opsapi.compiler.emit.builder import Builder, Value, constant
 from opsapi.compiler.emit.emitter import Emitter
 from opsapi.compiler.index import Index, ceil_div
-from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Kernel
+from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Kernel, Statement
 
 # frem is inexact on this target. Taking away halved multiples of the divisor is exact.
 _REMAINDER = """\
@@ -57,9 +57,21 @@ def _needs_64_bits(kernel: Kernel) -> bool:
     )
 
 
+def _pitch(buffer: Buffer) -> int:
+    """Return how far apart stacked samples lie. A caller's arrays have no gaps."""
+    if buffer.space == "scratch":
+        return padded(buffer.nbytes)
+    return buffer.nbytes if buffer.space in ("input", "output") else 0
+
+
 class CudaEmitter(Emitter):
-    def __init__(self, kernel: Kernel) -> None:
+    """If samples are ``stacked``, they are the grid's second axis."""
+
+    def __init__(self, kernel: Kernel, *, stacked: bool) -> None:
         super().__init__(Builder("i64" if _needs_64_bits(kernel) else "i32"))
+        self._stacked = stacked
+        self._first_samples: dict[Buffer, Value] = {}
+        self.sample = constant(0, self.b.index_type)
 
     def function(self, kernel: Kernel, operands: Sequence[Buffer]) -> str:
         b, written = self.b, {store.target.buffer for store in kernel.stores()}
@@ -71,24 +83,52 @@ class CudaEmitter(Emitter):
             )
         parameters.append("i64 %step")
         self.enter(kernel)
-        block, thread = (
-            b.resize(
-                b.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32", 1),
-                b.index_type,
-                signed=False,
-            )
-            for name in ("ctaid", "tid")
-        )
-        self.task(
-            kernel.task,
-            b.binary("add", b.binary("mul", block, BLOCK), thread),
-            kernel.body,
-        )
+        if self._stacked:
+            self._first_samples = {x: self.pointers[x] for x in operands if _pitch(x)}
+            self.enter_sample(self.special("ctaid.y"))
+        self.task(kernel.task, self._thread(0), kernel.body)
         heading = f"define ptx_kernel void @kernel({', '.join(parameters)})"
         return f"{heading} {{\n{b.body()}\nret void\n}}"
 
+    def special(self, register: str) -> Value:
+        value = self.b.call(f"llvm.nvvm.read.ptx.sreg.{register}", "i32", 1)
+        return self.b.resize(value, self.b.index_type, signed=False)
+
+    def _block(self, first_thread: int) -> Value:
+        return self.b.binary("sub", self.special("ctaid.x"), first_thread // BLOCK)
+
+    def _thread(self, first: int) -> Value:
+        earlier = self.b.binary("mul", self._block(first), BLOCK)
+        return self.b.binary("add", earlier, self.special("tid.x"))
+
+    def enter_sample(self, sample: Value) -> None:
+        """Point to one sample's part of each buffer."""
+        b, self.sample = self.b, sample
+        for buffer, first in self._first_samples.items():
+            wide = b.resize(sample, "i64", signed=False)
+            self.pointers[buffer] = b.pointer(
+                first, "i8", b.binary("mul", wide, _pitch(buffer))
+            )
+
+    def _statement(self, statement: Statement) -> None:
+        if not isinstance(statement, Share):
+            return super()._statement(statement)
+        var, start = statement.var, statement.start
+        others = self.b.binary("icmp uge", self._block(start), var.extent // BLOCK)
+        return self.b.unless(
+            others, lambda: self.task(var, self._thread(start), statement.body)
+        )
+
     def alignment(self, buffer: Buffer, offset: Index) -> int:
-        return math.gcd(offset.divisor * buffer.dtype.itemsize, VECTOR_BYTES)
+        pitch = _pitch(buffer) * self._stacked
+        return math.gcd(offset.divisor * buffer.dtype.itemsize, pitch, VECTOR_BYTES)
+
+    def moved(self, pointer: Value, buffer: Buffer, offset: Index) -> Value:
+        """Return an address in a buffer that is some elements after another."""
+        stored = stored_element(buffer.dtype)
+        if offset.terms:
+            pointer = self.b.pointer(pointer, stored, self.index(Index(offset.terms)))
+        return self.b.pointer(pointer, stored, offset.offset)
 
     def load_together(self, accesses: Sequence[Access]) -> dict[Access, Value]:
         """Start every load before anything waits for one."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from opsapi.arrays import INT32
 from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
@@ -21,6 +21,7 @@ from opsapi.compiler.schedule.ir import (
     Guard,
     Kernel,
     Lane,
+    Loop,
     Stage,
     Statement,
     Tile,
@@ -30,12 +31,19 @@ from opsapi.compiler.schedule.ir import (
 )
 
 BLOCK = 128
+WARP = 32
 VECTOR_BYTES = 16
 
-_WARP = 32
 _MOST_FUSED_WORK = 1 << 18
 _THREADS_TO_FILL = 1 << 18
 _MOST_OPERATIONS = 4096
+
+
+@dataclass(frozen=True)
+class Share(Loop):
+    """A loop whose steps are the kernel's threads from ``start`` on: whole blocks."""
+
+    start: int
 
 
 def fuses(group: Group) -> bool:
@@ -48,7 +56,7 @@ def fuses(group: Group) -> bool:
     )
 
 
-def kernels(group: Group) -> list[Kernel]:
+def kernels(group: Group, samples: int) -> list[Kernel]:
     if group.stages[0].scatters:
         return [_in_columns(group.stages[0])]
     if len(group.stages) > 1:
@@ -57,7 +65,7 @@ def kernels(group: Group) -> list[Kernel]:
     return [
         _in_teams(Group(stage.axes, (stage,)))
         if reductions.runs_along_memory(stage)
-        else _in_vectors(stage)
+        else _in_vectors(stage, samples)
         for stage in map(_widened, stages)
     ]
 
@@ -86,7 +94,12 @@ def _plan_partial_sums(shape: reductions.Shape) -> tuple[int, int]:
     return rows, terms
 
 
-def _threads(count: int) -> Var:
+def padded(nbytes: int) -> int:
+    """Return the room that each of several stacked samples takes in scratch."""
+    return nbytes + -nbytes % VECTOR_BYTES
+
+
+def threads(count: int) -> Var:
     return Var("thread", count + -count % BLOCK)
 
 
@@ -102,14 +115,14 @@ def _full_lanes(value: Expr, stage: Stage | None = None) -> int:
 def _in_columns(stage: Stage) -> Kernel:
     """Give each thread one vector of every update of a scatter."""
     update, vector, tile = scatters.in_order(stage, VECTOR_BYTES)
-    thread = _threads(vector.extent)
+    thread = threads(vector.extent)
     tile = Tile(tuple(s.substitute({vector: thread.index}, ()) for s in tile.stores))
     return Kernel(
         thread, (When(Guard(thread.index, vector.extent), (nested([update], tile),)),)
     )
 
 
-def _in_vectors(stage: Stage) -> Kernel:
+def _in_vectors(stage: Stage, samples: int) -> Kernel:
     """Give each thread a few vectors of the result, which share their indexing."""
     run = contiguous_axes(stage)
     outer = stage.axes[: len(stage.axes) - len(run)]
@@ -117,12 +130,12 @@ def _in_vectors(stage: Stage) -> Kernel:
     lanes = _lanes(stage, run, outer)
     vectors, left_over = divmod(length, lanes)
 
-    count = _vectors_per_thread(stage, lanes)
+    count = _vectors_per_thread(stage, lanes, samples)
     piece, starts, box = boxes(outer, count)
     steps = list(itertools.product(*(range(box[axis].extent) for axis in outer)))
     rows, width = _rows(run, lanes, count // len(steps))
     per_piece = ceil_div(vectors, rows * width) * width
-    thread = _threads(piece.extent * per_piece)
+    thread = threads(piece.extent * per_piece)
     number = thread.index.at_most(piece.extent * per_piece - 1)
     inner = number % per_piece
     first = (inner // width * rows * width).at_most(
@@ -149,17 +162,22 @@ def _lanes(stage: Stage, run: Sequence[Var], outer: Sequence[Var]) -> int:
     lanes, length = _full_lanes(stage.value, stage), math.prod(a.extent for a in run)
     if stage.depth > 1:
         return math.gcd(lanes, run[-1].extent if run else 1)
+    if outer and stage.target.buffer.space == "scratch":  # A halo may skew the lines.
+        starts = stage.target.offset.substitute(dict.fromkeys(run, Index()))
+        lanes = math.gcd(lanes, starts.divisor)
     return math.gcd(lanes, length) if outer or length < lanes else lanes
 
 
-def _vectors_per_thread(stage: Stage, lanes: int) -> int:
+def _vectors_per_thread(stage: Stage, lanes: int, samples: int) -> int:
     """Keep enough bytes in flight, as long as there are threads to fill the card."""
     if stage.depth > 1:
         return 1
     least = 8 if lanes == VECTOR_BYTES else 4
     wanted = max(_full_lanes(stage.value, stage) // lanes, least)
     affordable = _MOST_OPERATIONS // (lanes * len(stage.value.parts()))
-    return max(min(wanted, affordable, stage.size // lanes // _THREADS_TO_FILL), 1)
+    vectors = stage.size // lanes
+    spare = min(vectors * samples // _THREADS_TO_FILL, vectors // BLOCK)
+    return max(min(wanted, affordable, spare), 1)
 
 
 def _rows(run: Sequence[Var], lanes: int, rows: int) -> tuple[int, int]:
@@ -179,7 +197,7 @@ def _rows(run: Sequence[Var], lanes: int, rows: int) -> tuple[int, int]:
 def _vector(stage: Stage, number: Index, lanes: int) -> Stage:
     """Return the store of one vector, counting in the order of the stage's axes."""
     flat = number * lanes + Lane("lane", lanes).index
-    values = _unflattened(flat, stage.axes)
+    values = unflattened(flat, stage.axes)
     strides = [
         math.prod(a.extent for a in stage.axes[k + 1 :]) for k in range(len(values))
     ]
@@ -192,7 +210,7 @@ def _vector(stage: Stage, number: Index, lanes: int) -> Stage:
     return Stage((), stage.target.mapped(located), stage.value.mapped(located))
 
 
-def _unflattened(flat: Index, axes: Sequence[Var]) -> dict[Var, Index]:
+def unflattened(flat: Index, axes: Sequence[Var]) -> dict[Var, Index]:
     return dict(zip(axes, unflatten(flat, [axis.extent for axis in axes]), strict=True))
 
 
@@ -201,11 +219,11 @@ def _in_teams(group: Group) -> Kernel:
     box = {axis: Var(axis.name, 1) for axis in group.shared}
 
     def stages_at(point: Index) -> list[Stage]:
-        starts = _unflattened(point, group.shared)
+        starts = unflattened(point, group.shared)
         return [normalized(stage) for stage in group.localized(starts, box)]
 
     team = _team_size(stages_at(Index()))
-    thread = _threads(group.points * team)
+    thread = threads(group.points * team)
     member = thread.index % team
     stages = stages_at((thread.index // team).at_most(group.points - 1))
     return Kernel(thread, tuple(_shared(stage, member, team) for stage in stages))
@@ -226,7 +244,7 @@ def _team_size(stages: Sequence[Stage]) -> int:
         return 1
     sums = [e for stage in reducing for e in stage.value.parts("reduce")]
     shares = [e.detail[1][-1].extent * 2 // (3 * _full_lanes(e)) for e in sums]
-    return power_of_two_up_to(max(min([_WARP, *shares]), 1))
+    return power_of_two_up_to(max(min([WARP, *shares]), 1))
 
 
 def _shared(stage: Stage, member: Index, team: int) -> Statement:
