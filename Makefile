@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential soak stress models lint bench docs site onnx-suite
+.PHONY: demo test differential soak stress models lint bench gpu docs site onnx-suite
 
 # Handwritten digits, or with MODEL=file that model.
 demo: .venv/with-demo
@@ -37,6 +37,14 @@ lint: .venv/with-lint .venv/with-test
 bench: .venv/with-bench
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	MODELS="$(MODELS)" $(BIN)/python -m benchmarks $(ARGS)
+
+# On a card, with CuPy and a CUDA build of torch in the environment of $(PYTHON).
+SANITIZED = $(PYTHON) -m pytest -q tests/test_gpu_products.py -k "cuda and not stand-in"
+gpu:
+	OPSAPI_REQUIRE=cupy,cuda $(PYTHON) -m pytest -q -k "(cuda or cupy) and not stand-in" $(ARGS)
+	MODELS="$(MODELS)" $(PYTHON) -m benchmarks gpu_models gpu_operators gpu
+	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 $(SANITIZED) || exit; done; fi
 
 # Every one of ONNX's node cases, on numpy and on cpu.
 onnx-suite: .venv/with-test

@@ -16,6 +16,8 @@ SUITES = {
     "overhead": "the cost of a call, and of compiling",
     "eager": "each eager backend, beside the compiled one",
     "gpu": "large workloads on the card, beside a copy",
+    "gpu_models": "whole models on the card, beside torch.compile and their ceilings",
+    "gpu_operators": "every operator on the card, beside a copy",
 }
 
 
@@ -32,11 +34,11 @@ def processor() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog="\n".join(f"{name:10} {about}" for name, about in SUITES.items()),
+        epilog="\n".join(f"{name:14} {about}" for name, about in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help="default: all but gpu"
+        "suites", nargs="*", metavar="SUITE", help="default: all but those for a GPU"
     )
     parser.add_argument("--threads", type=int, default=1, help="for every contender")
     parser.add_argument("--only", default="", metavar="REGEX", help="cases to run")
@@ -46,7 +48,9 @@ def main() -> None:
     os.environ["OPSAPI_CACHE_DIR"] = ""
     target = os.environ.get("OPSAPI_CPU_TARGET", "host")
     print(f"{processor()}, target {target}, {options.threads} thread(s)")
-    for name in options.suites or [name for name in SUITES if name != "gpu"]:
+    for name in options.suites or [
+        name for name in SUITES if not name.startswith("gpu")
+    ]:
         print(f"\n## {SUITES[name]}\n", flush=True)
         importlib.import_module(f"benchmarks.{name}").run(options.threads, options.only)
 
