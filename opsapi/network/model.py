@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,7 +36,8 @@ from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
 from opsapi.network.steps import Step, flattened, placed
 from opsapi.quant import Arithmetic, TensorInfo
-from opsapi.workloads.execution import Executable, WorkingMemory, declined
+from opsapi.workloads import profiling
+from opsapi.workloads.execution import Attempt, Executable, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared
 
 __all__ = ["Model"]
@@ -100,6 +101,8 @@ class Model(Executable):
         self.input_ports, self.output_ports = _ports(source)
         self.inputs = tuple(port.info for port in self.input_ports)
         self.outputs = tuple(port.info for port in self.output_ports)
+        self._earlier: Attempt = declined
+        """The short cut before the latest, for calls of two kinds that take turns."""
         choice = self._backends, threads
         self._instances = Instances(source, self.arithmetic, choice, max_trips)
         with limits.memory_of(self.name):
@@ -213,10 +216,7 @@ class Model(Executable):
 
     def run(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
         """`execute`, and return the outputs by name."""
-        results = self.execute(*inputs, **named)
-        names = [y.name or f"output_{k}" for k, y in enumerate(self.outputs)]
-        unique = [n if names.index(n) == k else f"{n}#{k}" for k, n in enumerate(names)]
-        return dict(zip(unique, results, strict=True))
+        return dict(zip(self._keys, self.execute(*inputs, **named), strict=True))
 
     def record(
         self,
@@ -287,6 +287,10 @@ class Model(Executable):
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None
     ) -> Arrays:
+        if not (memory or profiling.active) and (
+            ys := self._earlier(inputs, out, None)
+        ):
+            return ys
         self._check("input", inputs, self.inputs, shapes=False)
         instance, count = self._resolved(inputs)
         state = instance.state_in(memory, count) if memory else None
@@ -313,6 +317,8 @@ class Model(Executable):
 
     def _use(self, instance: Instance, prepared: Prepared, count: int | None) -> None:
         """Keep the short cut for the next call, which is likely to be like this one."""
+        same = self._latest is not None and self._latest.backend == prepared.backend
+        self._earlier = self._attempt if same else declined
         self._latest, self._attempt = prepared, instance.attempt(prepared.runner, count)
 
     def _current(self, instance: Instance) -> Prepared:

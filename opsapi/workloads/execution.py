@@ -123,12 +123,14 @@ class Executable(ABC):
             if not (inputs or named):
                 inputs = memory.inputs
                 out = memory.outputs or None if out is None else out
+        if named or (inputs and type(inputs[0]) is dict):
+            inputs = self._in_order(inputs, named)
         try:
-            if not (_profiles or named):
+            if not _profiles:
                 results = attempt(inputs, out, scratch)
                 if results is not None:
                     return results
-            return self._execute(self._in_order(inputs, named), out, memory)
+            return self._execute(self._in_order(inputs, {}), out, memory)
         except MemoryError as error:
             raise OutOfMemoryError.of(self.name, error) from None
 

@@ -64,3 +64,14 @@ def test_an_input_that_decides_a_shape_is_read_in_every_call():
     x, axis = np.float32([[1, 2], [3, 4]]), np.array(0, "int32")
     for axis[...] in (0, 0, 1, 1, 0):
         assert model.execute(x, axis)[0].tolist() == x.sum(int(axis)).tolist()
+
+
+def test_calls_by_name_and_of_several_sizes_may_take_turns():
+    net = Network()
+    a, b = (net.input(floats(1, 2), name=name) for name in "ab")
+    net.output(y=net.add(w.ElementwiseBinary(operation="sub"), a, b))
+    model = Model(net, backend="cpu")
+    for count in (1, 2, 1, 2, 3, 2, 1):
+        x = np.arange(2 * count, dtype="float32").reshape(count, 2)
+        assert np.array_equal(model.run(b=x, a=3 * x)["y"], 2 * x)
+        assert np.array_equal(model.execute({"b": 3 * x, "a": x})[0], -2 * x)
