@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -107,6 +107,9 @@ class Model(Executable):
         self._instances = Instances(source, self.arithmetic, choice, max_trips)
         with limits.memory_of(self.name):
             self._start()
+        self._keys = _unique(
+            [y.name or f"output_{k}" for k, y in enumerate(self.outputs)]
+        )
 
     def _start(self) -> None:
         """Build at the declared shapes, so that what cannot run is refused at once."""
@@ -287,10 +290,9 @@ class Model(Executable):
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None
     ) -> Arrays:
-        if not (memory or profiling.active) and (
-            ys := self._earlier(inputs, out, None)
-        ):
-            return ys
+        earlier = declined if memory or profiling.active else self._earlier
+        if quick := earlier(inputs, out, None):
+            return quick
         self._check("input", inputs, self.inputs, shapes=False)
         instance, count = self._resolved(inputs)
         state = instance.state_in(memory, count) if memory else None
@@ -344,6 +346,11 @@ class Model(Executable):
             return self._instances.for_call(self.input_ports, shapes, given)
         except (ArgumentError, *UNBUILDABLE) as error:
             raise type(error)(f"{self.name}: {error}") from None
+
+
+def _unique(names: list[str]) -> list[str]:
+    first = {name: k for k, name in reversed(list(enumerate(names)))}
+    return [n if first[n] == k else f"{n}#{k}" for k, n in enumerate(names)]
 
 
 def _shape_of(x: Array | Shape) -> Shape:
