@@ -221,3 +221,16 @@ def test_bytes_may_be_padded_with_a_wider_value(target):
         return opsapi.arrays.pad(wide, widths=[(0, 0), (1, 1)], fill=30_000) @ weights
 
     assert_same_bits(opsapi.jit(product, backend=backend_for(target))(x), product(x))
+
+
+@pytest.mark.parametrize(("version", "terms"), [(20, "<8 x i32>"), (22, "<32 x i8>")])
+def test_vnni_is_declared_as_each_llvm_wants_it(monkeypatch, version, terms):
+    monkeypatch.setenv("OPSAPI_CACHE_DIR", "")
+    monkeypatch.setattr(opsapi.compiler.llvm, "VERSION", (version, 1, 0))
+    monkeypatch.setattr(CpuTarget, "machine_code", lambda _, ir: ir.encode())
+    target = described("x86_64-unknown-linux-gnu", "", frozenset({"avx2", "avxvnni"}))
+    weights = np.arange(-64, 64, dtype="int32").reshape(8, 16)
+    program = compile_function(
+        lambda x: (x @ weights,), [Spec((9, 8), as_dtype("uint8"))], {}, target
+    )
+    assert f"vpdpbusd.256(<8 x i32>, {terms}, {terms})" in program.code.decode()

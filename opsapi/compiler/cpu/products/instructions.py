@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opsapi.compiler import llvm
 from opsapi.compiler.cpu.vectors import VectorUnit
 from opsapi.compiler.emit.builder import Builder, Value
 from opsapi.compiler.index import power_of_two_up_to
@@ -33,6 +34,8 @@ def multiply_add(
         for v in (left, right)
     )
     if name := dict(unit.dots).get(multiplier):
+        if unit.x86 and llvm.VERSION < (22,):  # These took whole lanes then.
+            x, y = (b.convert("bitcast", v, "i32", lanes) for v in (left, right))
         return b.call(name, "i32", lanes, total, x, y)
     if unit.x86:
         pairs = b.call(f"llvm.x86.{_PAIRS[unit.bytes]}", "i32", lanes, x, y)
