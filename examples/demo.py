@@ -1,4 +1,4 @@
-"""Run a model on every backend that is present: the digits network, or your own.
+"""Run a model on the backends that are present: the digits network, or your own.
 
 Run it as ``python -m examples.demo [MODEL]``.
 """
@@ -16,7 +16,7 @@ from opsapi.analysis.timing import call_times, noise
 from opsapi.text import printable, table
 
 COMPARED = 50
-"""How many digits every backend reads."""
+"""How many digits each backend reads."""
 
 
 def agreement(results, reference):
@@ -43,9 +43,9 @@ def on_backend(path, backend, sample, inputs):
 def compare_backends(path, sample, inputs):
     """Print a row for each backend, and tell whether all gave the same bits."""
     rows, reference = [], None
-    for backend in sorted(
-        opsapi.available_backends(), key=lambda name: name != "numpy"
-    ):
+    # Eager JAX would first compile each of the model's many small operations.
+    names = [name for name in opsapi.available_backends() if name != "jax"]
+    for backend in sorted(names, key=lambda name: name != "numpy"):
         try:
             results, times = on_backend(path, backend, sample, inputs)
         except opsapi.BackendError as error:

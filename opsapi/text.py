@@ -1,8 +1,18 @@
-"""Showing the text that users' files hold."""
+"""Splitting and showing the text that users' files hold."""
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Iterable, Sequence
+
+
+def cells_of(line: str, delimiter: str, /) -> list[str]:
+    """Split a line as a spreadsheet would."""
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+    return [cell.strip() for cell in cells]
 
 
 def printable(text: object, /) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from opsapi.errors import ArgumentError
 from opsapi.files import PathLike
+from opsapi.text import cells_of
 
 Lines = dict[int, str]
 Column = Sequence[str]
@@ -22,7 +22,7 @@ _MOST_TITLES = 3
 def name_column(path: PathLike, lines: Lines, /) -> Lines:
     """Leave out titles, a heading, and all columns but the name and its number."""
     for separator in "\t;,":
-        rows = {number: _cells(line, separator) for number, line in lines.items()}
+        rows = {number: cells_of(line, separator) for number, line in lines.items()}
         top = next((n for n in [*rows][:_MOST_TITLES] if len(rows[n]) > 1), None)
         if top is None:
             continue
@@ -43,14 +43,6 @@ def name_column(path: PathLike, lines: Lines, /) -> Lines:
     first, *others = lines
     titled = _HEADING.fullmatch(lines[first]) or lines[first].endswith(":")
     return {n: lines[n] for n in others} if titled and others else lines
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return [line]
-    return [cell.strip() for cell in cells]
 
 
 def _has_synonyms(line: str) -> bool:

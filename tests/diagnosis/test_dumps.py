@@ -9,6 +9,7 @@ import pytest
 import opsapi
 from diagnosis import small
 from opsapi import Model, Network, TensorInfo, workloads
+from opsapi.analysis.diagnosis.dumps.numbers import of_memory
 from opsapi.cli import main
 
 DEVICE = small.board()
@@ -284,3 +285,18 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     assert (first["layer"], first["explanations"][0]["cause"]) == (2, "missing bias")
     assert main(["diagnose", "m", "x.npy", "--dump", "absent.log"]) == 1
     assert "absent.log" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("// 0x00000000\n0102\n// 0x00000001\nFFFE\n\n", [258, -2]),
+        ("01\n02\n", None),
+        ("01 2\n", None),
+        ("@001\n0102\n", None),
+        ("// tensor 3\n0102\n", None),
+    ],
+)
+def test_only_plain_memories_are_read_at_once(text, expected):
+    values = of_memory(text, np.dtype("int16"))
+    assert (values if values is None else values.tolist()) == expected

@@ -18,6 +18,7 @@ from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.quant import TensorInfo
 
 _BARE_HEX = re.compile(r"[\da-f]*[a-df][\da-f]*|e[\de]*|\d[\de]*e", re.IGNORECASE)
+_MEMORY_REMARK = re.compile(r"// (?:0x[\da-f]+|\d+ words of .*)\n")
 _OFF_THE_GRID = 0.25
 """How many steps a real value may be from a code, and still stand for it."""
 
@@ -50,6 +51,24 @@ def of_array(x: Array, info: TensorInfo) -> Reading:
             f"{dimensions(info.shape)} nor its first values; give those as a flat array"
         )
     return _as_stored(Reading(x.ravel()), info)
+
+
+def of_memory(text: str, dtype: DType) -> Array | None:
+    """Read at once a text that has one whole hex word on each line, and nothing else.
+
+    That is what ``$writememh`` writes, and may be many millions of lines.
+    """
+    lines, size = _MEMORY_REMARK.sub("", text).rstrip("\n") + "\n", dtype.itemsize
+    count, rest = divmod(len(lines), 2 * size + 1)
+    try:
+        data = bytes.fromhex(lines)
+    except ValueError:
+        return None
+    aligned = lines[2 * size :: 2 * size + 1] == "\n" * count
+    if rest or not aligned or len(data) != count * size:
+        return None
+    words = np.frombuffer(data, f">u{size}").astype(f"u{size}")
+    return words if dtype.kind == "b" else words.view(dtype)
 
 
 def of_text(block: Block, info: TensorInfo, expected: Array, in_hex: bool) -> Reading:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from opsapi.errors import ArgumentError
+from opsapi.text import cells_of
 
 _NUMBER = (
     r"(?:[-+]?(?:0x[\da-f]++[ul]*+|[\da-f]++[ul]*+(?![-+.])|nan|inf"
@@ -52,14 +52,6 @@ def stray(text: str) -> str:
     return next((word for word in words_of(text)[::-1] if not is_numbers(word)), text)[
         :40
     ]
-
-
-def cells_of(line: str, delimiter: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return [line]
-    return [cell.strip() for cell in cells]
 
 
 def with_decimal_point(cell: str) -> str:

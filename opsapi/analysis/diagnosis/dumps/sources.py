@@ -124,8 +124,17 @@ class _Reader:
                     yield _Piece(origin, given or (name, path.stem), x, alone)
                 else:
                     yield _Piece(origin, (name,), x, alone=False)
+        elif suffix in _HEX_SUFFIXES and (x := self._memory(path, labels)) is not None:
+            yield _Piece(str(path), labels, x, alone)
         else:
             yield from self._text(path, given, alone)
+
+    def _memory(self, path: Path, labels: tuple[str | int, ...]) -> Array | None:
+        with about(path):
+            if (tensor := self.labels.find(labels[0])) is None or self._exempt(tensor):
+                return None
+            text = read_text(path, noisy=True)
+        return numbers.of_memory(text, self.model(tensor).info.dtype)
 
     def _text(
         self, path: Path, given: tuple[str | int, ...], alone: bool

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from opsapi.analysis.diagnosis.dumps import rows
-from opsapi.analysis.diagnosis.dumps.rows import Block, cells_of, is_numbers
+from opsapi.analysis.diagnosis.dumps.rows import Block, is_numbers
 from opsapi.errors import ArgumentError
+from opsapi.text import cells_of
 
 
 @dataclass
