@@ -12,6 +12,7 @@ from PIL import Image
 
 import opsapi
 from opsapi import Model, Network, OpsapiError, Preprocessing, TensorInfo, workloads
+from opsapi.cli import main
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(-4, 4, (300, 12), np.int8)  # So few levels make many ties.
@@ -283,3 +284,19 @@ def test_dask_gives_the_serial_result_when_a_worker_is_killed():
 
         assert opsapi.evaluate(model, (X, Y), **options, progress=kill) == serial
         assert not victims
+
+
+def test_samples_stay_apart_in_a_model_that_joins_its_rows(capsys):
+    onnx = pytest.importorskip("onnx")
+    running_sum = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        sums (float[T, 12] x) => (float[T, 12] y) <int64 time = {0}> {
+            y = CumSum(x, time)
+        }
+    """)
+    onnx.save(running_sum, "m.onnx")
+    x, model = np.float32(X[:9]), opsapi.load("m.onnx", backend="numpy")
+    assert opsapi.evaluate(model, (x, x.argmax(axis=1)), label_offset=0).top1 == 1
+    np.save("x.npy", x)
+    assert main(["run", "m.onnx", "x.npy", "x.npy", "-b", "numpy"]) == 1
+    assert "affect each other" in capsys.readouterr().err

@@ -19,6 +19,7 @@ from opsapi.data import Inputs, slots_of
 from opsapi.data.slots import dimensions, sample_count
 from opsapi.errors import ArgumentError
 from opsapi.network import Model
+from opsapi.network.rows import runs_as_samples
 from opsapi.text import shortened, table
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -114,8 +115,8 @@ def _noise(model: Model, shapes: Sequence[Shape]) -> Inputs:
 
 
 def _batch(model: Model, sample: Sequence[Array], size: int) -> list[Array]:
-    slots, built = slots_of(model), model.network_for(*sample).inputs
-    if any(x.shape != one.shape for x, one in zip(sample, built, strict=True)):
+    slots = slots_of(model)
+    if runs_as_samples(model, *sample):
         raise ArgumentError("give one sample; --batch-size stacks copies of it")
     if size == 1:
         return list(sample)

@@ -18,6 +18,7 @@ from opsapi.data import Inputs, Preprocessing, read_inputs, slots_of
 from opsapi.data.images import FILTERS
 from opsapi.errors import ArgumentError
 from opsapi.network import Model
+from opsapi.network.rows import mixes_samples
 from opsapi.quant.profiles.family import PROFILES
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -92,7 +93,13 @@ class Reader:
 
     def __call__(self, model: Model, files: Sequence[str]) -> Inputs:
         slots = slots_of(model)
-        return read_inputs(slots, files, self.preprocessing, convert=self.convert)
+        inputs = read_inputs(slots, files, self.preprocessing, convert=self.convert)
+        if len(inputs.steps) > len(slots) and mixes_samples(model, inputs.arrays):
+            raise ArgumentError(
+                f"the rows of {model.name} affect each other, so files cannot be "
+                "stacked as separate samples; give one at a time"
+            )
+        return inputs
 
 
 def protect(destination: Path | None, sources: Iterable[Path | None]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsapi.arrays import Array
+from opsapi.arrays import Array, Shape
 from opsapi.errors import DescriptorError, ModelError
 from opsapi.network.model import Model
 from opsapi.network.source import Port
@@ -18,6 +18,21 @@ from opsapi.network.source import Port
 
 def opens_first(port: Port) -> bool:
     return bool(port.dims and port.dims[0] is None)
+
+
+def runs_as_samples(model: Model, *inputs: Array | Shape) -> bool:
+    """Tell whether the model runs the rows of these inputs one by one."""
+    built = model.network_for(*inputs).inputs
+    shapes = [getattr(x, "shape", x) for x in inputs]
+    return [x.shape for x in built] != shapes
+
+
+def mixes_samples(model: Model, stacks: Sequence[Array]) -> bool:
+    """Tell whether stacked samples would not give their single results."""
+    opened = any(map(opens_first, model.input_ports))
+    return (
+        opened and not runs_as_samples(model, *stacks) and rows_interact(model, stacks)
+    )
 
 
 def rows_interact(model: Model, arrays: Sequence[Array]) -> bool:

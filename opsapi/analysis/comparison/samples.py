@@ -11,6 +11,7 @@ from opsapi.data.inputs import keys_for
 from opsapi.data.slots import Slot, input_order, sample_count, slots_of
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network import Model
+from opsapi.network.rows import runs_as_samples
 
 
 class Samples:
@@ -54,8 +55,7 @@ def _one_by_one(model: Model, slots: Sequence[Slot], arrays: Sequence[Array]) ->
     """Tell whether to record samples singly. An open first axis may be time instead."""
     if all(slot.stacks and len(slot.shape) > 3 for slot in slots):
         return bool(slots)
-    built = model.network_for(*arrays).inputs
-    return any(x.shape != y.shape for x, y in zip(arrays, built, strict=True))
+    return runs_as_samples(model, *arrays)
 
 
 def _listed(inputs: Sequence[Any], slots: Sequence[Slot]) -> list[Array]:

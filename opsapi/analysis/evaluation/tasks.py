@@ -14,6 +14,7 @@ from opsapi.arrays import Array
 from opsapi.data.datasets import Batch
 from opsapi.data.feeding import Arrays, Fed, Feeder, Unreadable
 from opsapi.errors import ArgumentError
+from opsapi.network.rows import mixes_samples
 
 _FEW_CLASSES = 64
 
@@ -47,8 +48,22 @@ class Models:
     def __init__(self, models: Sequence[Any], outputs: Sequence[int]) -> None:
         self._pairs = list(zip(models, outputs, strict=True))
         self._pickled: tuple[bytes, bytes] | None = None
+        self._mixing: bool | None = None
+        """Whether a model's results for one sample depend on the others in a batch."""
 
     def scores(self, inputs: Sequence[Arrays], samples: int) -> list[Array]:
+        if samples > 1 and self._mixing is None:
+            sides = zip(self._pairs, inputs, strict=True)
+            self._mixing = any(mixes_samples(model, x) for (model, _), x in sides)
+        if samples == 1 or not self._mixing:
+            return self._together(inputs, samples)
+        singles = (
+            self._together([tuple(x[k : k + 1] for x in side) for side in inputs], 1)
+            for k in range(samples)
+        )
+        return list(map(np.concatenate, zip(*singles, strict=True)))
+
+    def _together(self, inputs: Sequence[Arrays], samples: int) -> list[Array]:
         rows = [
             rows_of_scores(model.execute(*x)[k], model.outputs[k], samples)
             for (model, k), x in zip(self._pairs, inputs, strict=True)

@@ -15,7 +15,7 @@ from opsapi.formats.tflite.writing.rounding import check_rounding
 from opsapi.network import Model, Network, Source
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import simplified
-from opsapi.network.rows import rows_interact
+from opsapi.network.rows import rows_interact, runs_as_samples
 from opsapi.network.shapes import spelled
 from opsapi.text import printable
 
@@ -81,11 +81,10 @@ def _only_batch_is_open(model: Model) -> bool:
         return False
     shapes = [tuple(n or _TRIAL_SAMPLES for n in port.dims or ()) for port in ports]
     try:
-        built = model.network_for(*shapes)
+        if runs_as_samples(model, *shapes):
+            return True
     except OpsapiError:
         return False
-    if [x.shape for x in built.inputs] == [info.shape for info in model.inputs]:
-        return True
     rng, types = np.random.default_rng(0), [info.dtype for info in model.inputs]
     noise = [rng.random(s).astype(t) for s, t in zip(shapes, types, strict=True)]
     return all(map(is_float, types)) and not rows_interact(model, noise)
