@@ -7,7 +7,6 @@ import os
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
@@ -46,6 +45,7 @@ def model_of(op, opset, inputs, outputs=1, **attributes):
 
 def check(op, opset, inputs, outputs=1, backend="numpy", **attributes):
     model = model_of(op, opset, inputs, outputs, **attributes)
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

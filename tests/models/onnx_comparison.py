@@ -14,7 +14,7 @@ from copy import deepcopy
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import opsapi
@@ -27,6 +27,7 @@ _CLAMPS = ("Relu", "Clip")
 
 def in_runtime(model, inputs, *, optimized=True):
     """Run a path or a ModelProto on a dict of arrays."""
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     # Without this, pairs of products saturate on AVX2.

@@ -3,11 +3,12 @@ import numpy as np
 import onnx
 import pytest
 from models.onnx_comparison import OnnxComparison
-from onnxruntime import quantization
-from onnxruntime.quantization import QuantFormat, QuantType
 
 import opsapi
 from onnx_models.building import Graph, check, codes, kinds, normal
+
+quantization = pytest.importorskip("onnxruntime.quantization")
+QuantFormat, QuantType = quantization.QuantFormat, quantization.QuantType
 
 MICROSOFT = {"domain": "com.microsoft"}
 PRODUCTS = ("Convolution2d", "DepthwiseConvolution2d", "FullyConnected", "BatchMatMul")
