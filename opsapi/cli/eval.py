@@ -21,7 +21,7 @@ _MOST_SHOWN = 20
 @options.class_options
 @options.against_option
 @click.option(
-    "--batch-size", type=click.IntRange(1), help="[default: what fills 3 MiB]"
+    "--batch-size", type=click.IntRange(1), help="[default: what fills 4 MiB]"
 )
 @click.option(
     "--workers",

@@ -44,7 +44,7 @@ def record(
     load: options.Loader,
     as_json: bool,
 ) -> None:
-    """Keep every tensor of a run, with accumulators, multipliers and shifts.
+    """Keep every tensor of a run, with accumulators and multipliers.
 
     It lists the layers, and writes what the options ask for. It runs on numpy,
     unless a backend is chosen that could give other values.

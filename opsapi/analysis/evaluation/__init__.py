@@ -30,7 +30,7 @@ __all__ = ["Disagreement", "Evaluation", "Score", "evaluate"]
 T = TypeVar("T")
 Progress = Callable[[int, int | None], object]
 
-_BATCH_BYTES = 3 << 20  # With more, the allocator takes new pages for each batch.
+_BATCH_BYTES = 4 << 20
 _MOST_ARRAYS, _MOST_OTHERS = 2**15, 32
 
 
@@ -77,7 +77,7 @@ def evaluate(
     scores
         The name or position of the output that has the scores, if there are several.
     batch_size
-        By default, what fills 3 MiB: at most 32,768 arrays, or 32 files.
+        By default, what fills 4 MiB: at most 32,768 arrays, or 32 files.
     executor
         Where batches are decoded and run. By default they are decoded in threads, and
         run in the calling one.

@@ -17,6 +17,8 @@ from opsapi.errors import ArgumentError
 from opsapi.network.rows import mixes_samples
 
 _FEW_CLASSES = 64
+_BLOCK = 1 << 19
+"""How many scores are ranked at once, so that their flags stay in the cache."""
 
 
 class Answers(NamedTuple):
@@ -123,6 +125,14 @@ class Task:
 
 
 def _answers(scores: Array, truth: Array | None) -> Answers:
+    step = max(_BLOCK // scores.shape[1], 1)
+    rows = (slice(k, k + step) for k in range(0, len(scores), step))
+    parts = [_ranked(scores[k], None if truth is None else truth[k]) for k in rows]
+    fields = zip(*parts, strict=True)
+    return Answers(*(None if x[0] is None else np.concatenate(x) for x in fields))
+
+
+def _ranked(scores: Array, truth: Array | None) -> Answers:
     width = scores.shape[1]
     flat, starts = scores.reshape(-1), np.arange(0, scores.size, width)
     # NumPy is quickest along a long axis, so a few classes are put across memory.
