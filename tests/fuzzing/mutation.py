@@ -132,14 +132,27 @@ def in_tflite(data, rng):
     while True:
         model = schema.ModelT.InitFromPackedBuf(data)
         slots = [pair for pair in _slots(model) if pair[0][pair[1]] is not None]
+        settings = _tflite_settings(model) or slots
         for _ in range(rng.integers(1, 3)):
-            fields, key = pick(rng, slots)
+            fields, key = pick(rng, pick(rng, (slots, settings)))
             fields[key] = _tflite_field(key, fields[key], rng)
         try:
             if (mutant := pack(model)) != data:
                 return mutant
         except (TypeError, AttributeError, OverflowError):  # The format cannot hold it.
             continue
+
+
+def _tflite_settings(model):
+    """List the slots that decide sizes: options, short constants, and shapes."""
+    operators = [op for graph in model.subgraphs for op in graph.operators or ()]
+    tables = [t for op in operators for t in (op.builtinOptions, op.builtinOptions2)]
+    short = [b for b in model.buffers if b.data is not None and len(b.data) <= 64]
+    return [
+        *(slot for table in filter(None, tables) for slot in _slots(table)),
+        *((vars(buffer), "data") for buffer in short),
+        (vars(model.subgraphs[0].tensors[0]), "shape"),
+    ]
 
 
 def _tflite_field(key, value, rng):
