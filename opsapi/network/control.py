@@ -119,6 +119,8 @@ class Deferred:
     convert: Convert
     kind: str
     variables: tuple[str, ...]
+    running: Callable[[Arithmetic], Network]
+    """`Network.running` of the one that it was added to, whose limits hold."""
 
     def controlling(
         self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
@@ -126,7 +128,7 @@ class Deferred:
         count = len(layer.inputs) - len(self.variables)
 
         def run(*arrays: Any) -> tuple[Any, ...]:
-            net = layer.outputs[0].network.running(arithmetic)
+            net = self.running(arithmetic)
             given = iter(arrays)
             inputs = [x and _constant(net, x, next(given)) for x in layer.inputs]
             net.state = dict(

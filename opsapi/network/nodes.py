@@ -75,7 +75,9 @@ def _defer(
     kind: str,
     declared: Sequence[TensorInfo | None],
 ) -> tuple[Tensor, ...]:
-    descriptor = Deferred(convert=convert, kind=kind, variables=tuple(net.state))
+    descriptor = Deferred(
+        convert=convert, kind=kind, variables=tuple(net.state), running=net.running
+    )
     held, count = net.state.values(), len(declared)
     infos = [*[None] * count, *(x.info for x in held)]
     results = net.append(descriptor, [*inputs, *held], infos)

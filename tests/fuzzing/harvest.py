@@ -1,30 +1,40 @@
 """A pytest plugin that keeps the models that tests run, with inputs, as seeds."""
 
-import os
 import pickle
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from differential import runtimes
 
 from opsapi import Model
 
 MOST_BYTES = 20_000
-MOST_OF_A_TEST = 3
+"""Of a small seed, with its inputs and outputs."""
 
-_found = defaultdict(dict)
-_execute = Model.execute
+_found = {}
+_execute, _in_child = Model.execute, runtimes._in_child
 
 
-def _keeping(model, *inputs, **options):
-    results = _execute(model, *inputs, **options)
+def _keep(data, inputs, results):
+    arrays = [*inputs, *results]
+    plain = all(isinstance(x, np.ndarray) for x in arrays)
+    if plain and len(data) + sum(x.nbytes for x in arrays) < MOST_BYTES:
+        _found[data] = [x.copy() for x in inputs]
+
+
+def _in_opsapi(model, *inputs, **named):
+    results = _execute(model, *inputs, **named)
     file = getattr(model.source, "file", None)
-    if file and file.plain and all(isinstance(x, np.ndarray) for x in inputs):
-        kept = _found[os.environ["PYTEST_CURRENT_TEST"]]
-        size = len(file.data) + sum(x.nbytes for x in (*inputs, *results))
-        if size < MOST_BYTES and len(kept) < MOST_OF_A_TEST:
-            kept[file.data] = [x.copy() for x in inputs]
+    if file and file.plain:
+        given = [named[x.name] for x in model.inputs if x.name in named]
+        _keep(file.data, [*inputs, *given], results)
     return results
+
+
+def _in_a_runtime(runtime, data, calls, *others):
+    answers = _in_child(runtime, data, calls, *others)
+    _keep(data, calls[0], answers[0][0])
+    return answers
 
 
 def pytest_addoption(parser):
@@ -32,9 +42,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    Model.execute = _keeping
+    Model.execute, runtimes._in_child = _in_opsapi, _in_a_runtime
 
 
 def pytest_unconfigure(config):
-    seeds = {data: x for kept in _found.values() for data, x in kept.items()}
-    config.option.seeds.write_bytes(pickle.dumps(list(seeds.items())))
+    config.option.seeds.write_bytes(pickle.dumps(list(_found.items())))

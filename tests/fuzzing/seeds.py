@@ -8,19 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+from ai_edge_litert import schema_py_generated as schema
 from onnx_suite import cases
 
 import opsapi
+from fuzzing.harvest import MOST_BYTES
 
 ROOT = Path(__file__).parents[2]
-MOST_BYTES = 20_000
-"""Of a small seed, with its inputs."""
 MOST_REAL_BYTES = 100_000
-OF_EACH_OPERATOR = 8
+OF_EACH_KIND = 6
 
 _TESTS = [
     *("importers", "onnx_models", "saving/test_layers.py"),
     *(f"models/test_{n}.py" for n in ("chains", "control", "operators", "storage")),
+    *(f"differential/test_{n}.py" for n in ("detection", "movement", "recurrent")),
 ]
 
 
@@ -50,7 +51,7 @@ def _of_tests(folder):
     path = folder / "harvest.pickle"
     if not path.exists():
         plugin = ["-p", "fuzzing.harvest", f"--seeds={path}"]
-        chosen = ["-k", "not cpu and not damaged and not published"]
+        chosen = ["-k", "not (cpu or damaged or published or tflm or xnnpack)"]
         tests = [ROOT / "tests" / name for name in _TESTS]
         subprocess.run([sys.executable, "-m", "pytest", "-q", *plugin, *chosen, *tests])
     return [Seed(*pair) for pair in pickle.loads(path.read_bytes())]
@@ -74,24 +75,25 @@ def _of_node_cases():
 
 
 def _varied(seeds):
-    """Keep a few of each set of operators, so that none is drowned by the common."""
+    """Keep a few of each kind, so that none is drowned by the common."""
     groups, seeds = {}, list({seed.data: seed for seed in seeds}.values())
     for position in np.random.default_rng(0).permutation(len(seeds)):
-        seed = seeds[position]
-        try:
-            model = opsapi.load(seed.data, backend="numpy")
-            nodes = model.network_for(*seed.inputs).nodes
-        except opsapi.OpsapiError:
-            continue
-        types = seed.format == "tflite" and tuple(x.dtype for x in seed.inputs[:1])
-        # A function's expansion has many sets, which differ little.
-        kinds = (
-            frozenset(node.kind for node in nodes)
-            if len(nodes) < 12
-            else len(nodes) // 8
+        groups.setdefault(_kind(seeds[position]), []).append(seeds[position])
+    return [seed for group in groups.values() for seed in group[:OF_EACH_KIND]]
+
+
+def _kind(seed):
+    """Return the operators, and for a .tflite, whose kernels go by it, the type."""
+    if seed.format == "onnx":
+        nodes = onnx.ModelProto.FromString(seed.data).graph.node
+        # The expansions of functions are many, and differ little.
+        return (
+            frozenset(n.op_type for n in nodes) if len(nodes) < 12 else len(nodes) // 8
         )
-        groups.setdefault((kinds, types), []).append(seed)
-    return [seed for group in groups.values() for seed in group[:OF_EACH_OPERATOR]]
+    model = schema.Model.GetRootAs(seed.data)
+    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
+    names = frozenset((code.BuiltinCode(), code.CustomCode()) for code in codes)
+    return names, *(x.dtype for x in seed.inputs[:1])
 
 
 def _real(models):

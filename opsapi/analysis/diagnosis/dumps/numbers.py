@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 import numpy as np
@@ -116,9 +116,9 @@ def _decimal(words: list[str], info: TensorInfo) -> Reading | None:
     plain = [word.rstrip("fF") if "." in word else word for word in plain]
     try:
         values = np.array(plain, np.float64)
-    except ValueError:
+        return Reading(values, rounding=_rounding(plain, values))
+    except (ValueError, InvalidOperation):
         return None
-    return Reading(values, rounding=_rounding(plain, values))
 
 
 def _rounding(words: list[str], values: Array) -> Array:
