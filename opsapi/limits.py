@@ -19,6 +19,8 @@ FREE_VALUES = 2**26
 """Values of a computed tensor or of a table, however small the file and the inputs."""
 TENSORS_HELD = 8
 """Tensors of the greatest allowed size whose values may be in memory at once."""
+WORK = 2**32
+"""Multiply-adds and like steps of a model, however small its file and its inputs."""
 SPARSE_BYTES = 2**31
 """Bytes of a sparse tensor, once it is dense."""
 LAYERS = 200_000
@@ -33,7 +35,7 @@ REBUILT_TRIP = 10
 """How many trips one counts as, in a loop whose shapes depend on data."""
 NESTED_TRIPS = 4
 """Trips of a loop and of all loops within it, as a multiple of ``max_trips``."""
-OPERATIONS = 1_000_000
+OPERATIONS = 500_000
 """Array operations in a function that is compiled."""
 
 
@@ -53,6 +55,12 @@ def check_table(*shape: int) -> None:
 def check_sparse(shape: tuple[int, ...], itemsize: int) -> None:
     if (size := extent(shape) * itemsize) > SPARSE_BYTES:
         raise ArgumentError(f"it unfolds to {size:,} bytes, {over('SPARSE_BYTES')}")
+
+
+def check_work(steps: int, given: int) -> None:
+    """Beyond `WORK`, each of the ``given`` values may meet each other many times."""
+    if steps > (most := max(WORK, GROWTH * given**2 // 16)):
+        raise ArgumentError(f"it takes {steps:,} steps, {over('WORK', most)}")
 
 
 def over(name: str, /, most: int | None = None) -> str:

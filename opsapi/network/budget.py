@@ -9,29 +9,47 @@ from opsapi.errors import ArgumentError, ModelError
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.stretches import last_uses
 
+_STEPS_OF_A_VALUE = 8
+"""Writing a value takes about as long as this many multiply-adds."""
+
 
 class Budget:
-    """What may be built from ``given`` bytes of files and values of inputs."""
+    """What may be built from ``stored`` bytes of files and ``fed`` values of inputs.
 
-    def __init__(self, given: int) -> None:
-        self.given, self._layers, self._held = given, 0, 0
-        grown = max(limits.FREE_VALUES, limits.GROWTH * given)
-        self._limit = "GROWTH" if grown < limits.VALUES else "VALUES"
-        self._most = min(grown, limits.VALUES)
+    A network that is ``running`` computes each layer at once, and keeps its results.
+    """
 
-    def spend(self, outputs: Sequence[Tensor], *, running: bool) -> None:
-        """Count a layer. In a network that is ``running``, all results are held."""
-        self._layers += not running
+    def __init__(self, stored: int, fed: int, *, running: bool = False) -> None:
+        self._stored, self._fed, self._running = stored, fed, running
+        self._layers = self._work = self._held = 0
+        self._most = self._allowed(limits.GROWTH * (stored + fed))
+        # Constants are folded at load, when the inputs' sizes are only the file's word.
+        self._most_folded = self._allowed(max(limits.GROWTH * stored, fed))
+
+    @staticmethod
+    def _allowed(values: int) -> int:
+        return min(max(values, limits.FREE_VALUES), limits.VALUES)
+
+    def for_a_run(self) -> Budget:
+        return Budget(self._stored, self._fed, running=True)
+
+    def spend(self, layer: Layer) -> None:
+        """Count a layer, or refuse it."""
+        for y in layer.outputs:
+            most = self._most_folded if y.decided and not self._running else self._most
+            if (count := _values([y])) > most:
+                name = "VALUES" if count > limits.VALUES else "GROWTH"
+                excess = limits.over(name, None if name == "VALUES" else most)
+                raise ArgumentError(f"{y.info.spec} has {count:,} values, {excess}")
+        self._work += _work(layer)
+        limits.check_work(self._work, self._stored + self._fed)
+        if self._running:
+            self._held += _values(layer.outputs)
+            self._check_held(self._held)
+        else:
+            self._layers += 1
         if self._layers > limits.LAYERS:
             raise ArgumentError(f"the model's layers are {limits.over('LAYERS')}")
-        for y in outputs:
-            if (count := _values([y])) > self._most:
-                raise ArgumentError(
-                    f"{y.info.spec} has {count:,} values, "
-                    f"{limits.over(self._limit, self._most)}"
-                )
-        self._held += running and _values(outputs)
-        self._check_held(self._held)
 
     def check_peak(self, layers: Sequence[Layer], outputs: Sequence[Tensor]) -> None:
         """Refuse layers that need too many results at once."""
@@ -50,3 +68,12 @@ class Budget:
 
 def _values(tensors: Iterable[Tensor]) -> int:
     return sum(limits.extent(x.shape) for x in tensors if x.shaped)
+
+
+def _work(layer: Layer) -> int:
+    descriptor, values = layer.descriptor, _values(layer.outputs)
+    if hasattr(descriptor, "multiply_adds"):
+        steps = descriptor.multiply_adds(*(x and x.info for x in layer.inputs))
+    else:
+        steps = values * getattr(descriptor, "window_cells", 0)
+    return steps + _STEPS_OF_A_VALUE * values

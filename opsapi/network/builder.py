@@ -203,9 +203,9 @@ class Network:
             x is None or x.decided for x in inputs
         )
         results = tuple(Tensor(self, y, y is not None, decided) for y in outputs)
-        if self.budget:
-            self.budget.spend(results, running=self.is_running)
         self.place(descriptor, tuple(inputs), results, self.layer_name)
+        if self.budget:
+            self.budget.spend(self.layers[-1])
         return results
 
     def place(
@@ -365,7 +365,7 @@ class Network:
     def running(self, arithmetic: Arithmetic) -> Network:
         """Start the network in which a deferred node is converted and computed."""
         net = Network(arithmetic=arithmetic, max_trips=self.max_trips)
-        net.is_running, net.budget = True, self.budget and Budget(self.budget.given)
+        net.is_running, net.budget = True, self.budget and self.budget.for_a_run()
         return net
 
 

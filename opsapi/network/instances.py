@@ -148,7 +148,7 @@ def _budget(source: Source, shapes: Sequence[Shape]) -> Budget | None:
     if source.file is None:
         return None
     files = source.file.data, *source.external
-    return Budget(sum(map(len, files)) + sum(map(math.prod, shapes)))
+    return Budget(sum(map(len, files)), sum(map(math.prod, shapes)))
 
 
 def _keep(cache: OrderedDict[Any, Any], key: Any, value: Any, most: int) -> None:

@@ -113,6 +113,9 @@ class Model(Executable):
 
     def _start(self) -> None:
         """Build at the declared shapes, so that what cannot run is refused at once."""
+        declared = sum(limits.extent(info.shape) for info in self.inputs)
+        if declared > limits.FREE_VALUES and isinstance(self.source, Source):
+            return  # That is costly, and only a call shows that such inputs exist.
         try:
             instance = self._instance()
             instance.check()

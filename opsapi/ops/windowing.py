@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from opsapi import limits
 from opsapi.arrays import Array, Shape, checks, filled, pad, windows
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import LAYOUTS, Layout
@@ -15,6 +16,8 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]
 Rounding: TypeAlias = Literal["floor", "ceiling"]
 ROUNDINGS = ("floor", "ceiling")
+_MOST_PADDED = 64
+"""By how many times padding may enlarge a large tensor."""
 
 
 def per_axis(name: str, value: PerAxis, count: int) -> Shape:
@@ -118,7 +121,9 @@ class Sliding:
             [padding] * count if isinstance(padding, str) else padding,
             strict=True,
         )
-        return cls(shape, tuple(_slide(shape, *each, rounding) for each in parameters))
+        slides = tuple(_slide(shape, *each, rounding) for each in parameters)
+        _check_padded(shape, slides)
+        return cls(shape, slides)
 
     @property
     def shape(self) -> Shape:
@@ -148,6 +153,16 @@ class Sliding:
             x = windows(x, axis=slide.axis, size=slide.reach, step=slide.stride)
             x = x[..., :: slide.dilation]
         return x
+
+
+def _check_padded(shape: Shape, slides: Sequence[Slide]) -> None:
+    """Refuse vast padding, which a vast stride would hide from the output's size."""
+    added = {s.axis: s.before + s.after + s.overhang for s in slides}
+    padded = tuple(n + added.get(axis, 0) for axis, n in enumerate(shape))
+    most = max(limits.FREE_VALUES, _MOST_PADDED * limits.extent(shape))
+    if limits.extent(padded) > most:
+        excess = limits.over("FREE_VALUES", most)
+        raise ArgumentError(f"padding takes shape {shape} to {padded}, {excess}")
 
 
 def _slide(

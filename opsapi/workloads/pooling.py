@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -104,6 +105,10 @@ class _Pooling:
                 raise ArgumentError(
                     f"x must be float, or quantized to 8 or 16 bits, but got {x.dtype}"
                 )
+
+    @property
+    def window_cells(self) -> int:
+        return math.prod(per_axis("size", self.size, self._spatial_axes))
 
     def sliding(self, x: TensorInfo) -> Sliding:
         """Return the windows over this input."""

@@ -14,8 +14,10 @@ from fuzzing.mutation import pick
 from opsapi import OpsapiError
 
 SHARES = {"tflite": 0.45, "onnx": 0.45, "recording": 0.03, "dump": 0.07}
-REAL, COMPILED, BYTEWISE, ODD_INPUT = 0.02, 0.1, 0.2, 0.2
+REAL, COMPILED, BYTEWISE, ODD_INPUT = 0.02, 0.08, 0.2, 0.2
 """Further shares, of the trials of models."""
+IMPATIENT, FEW_TRIPS = 0.9, 1000
+"""An endless loop takes seconds to reach the default limit, so most stop sooner."""
 DIAGNOSED = 0.05
 """The share of dumps that are not only read."""
 LONGEST_MESSAGE = 2000
@@ -60,7 +62,9 @@ def _model(format, seeds, rng, path):
     inputs = [
         mutation.in_array(x, rng) if rng.random() < ODD_INPUT else x for x in inputs
     ]
-    return Trial(format, backend, partial(readers.run_model, path, inputs, backend))
+    options = {"max_trips": FEW_TRIPS} if rng.random() < IMPATIENT else {}
+    run = partial(readers.run_model, path, inputs, backend, **options)
+    return Trial(format, backend, run)
 
 
 @cache

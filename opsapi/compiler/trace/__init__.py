@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from opsapi import limits
 from opsapi.arrays import Array, Spec, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
@@ -11,7 +12,7 @@ from opsapi.compiler.graph import Graph, Node
 from opsapi.compiler.trace import primitives  # noqa: F401 (It registers them.)
 from opsapi.compiler.trace.array import Tracer, lift
 from opsapi.compiler.trace.loops import numbering
-from opsapi.errors import TraceError
+from opsapi.errors import BackendError, TraceError
 
 
 def trace(
@@ -32,6 +33,9 @@ def trace(
     with numbering():
         outputs = tuple(map(lift, quietly(function)(*arguments)))
     order = postorder(outputs)
+    if len(order) > limits.OPERATIONS:
+        excess = limits.over("OPERATIONS")
+        raise BackendError(f"there are {len(order):,} operations to compile, {excess}")
     foreign = any(node.op == "input" and node not in inputs for node in order)
     if foreign or any(map(graph.steps(order).get, outputs)):
         raise TraceError(
