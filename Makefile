@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test differential soak stress models lint bench gpu docs site onnx-suite
+.PHONY: demo test differential soak stress models lint bench gpu docs site onnx-suite fuzz fuzz-guided
 
 # Handwritten digits, or with MODEL=file that model.
 demo: .venv/with-demo
@@ -49,6 +49,13 @@ gpu:
 # Every one of ONNX's node cases, on numpy and on cpu.
 onnx-suite: .venv/with-test
 	$(BIN)/python tests/onnx_suite.py $(ARGS)
+
+# Load and run 100,000 mutated files; or let atheris steer by coverage, for a minute.
+fuzz: .venv/with-test
+	PYTHONPATH=tests $(BIN)/python -m fuzzing --models $(firstword $(MODELS)) $(ARGS)
+
+fuzz-guided: .venv/with-test .venv/with-fuzz
+	PYTHONPATH=tests $(BIN)/python -m fuzzing.guided -max_total_time=60 $(ARGS)
 
 # Rewrite the tables that the docs take from the code.
 docs: .venv/with-test

@@ -38,6 +38,8 @@ NESTED_TRIPS = 4
 OPERATIONS = 500_000
 """Array operations in a function that is compiled."""
 
+_MEETINGS = 256
+
 
 def extent(shape: tuple[int, ...], /) -> int:
     """Count values. An empty axis counts as 1, since the others still cost time."""
@@ -59,7 +61,7 @@ def check_sparse(shape: tuple[int, ...], itemsize: int) -> None:
 
 def check_work(steps: int, given: int) -> None:
     """Beyond `WORK`, each of the ``given`` values may meet each other many times."""
-    if steps > (most := max(WORK, GROWTH * given**2 // 16)):
+    if steps > (most := max(WORK, _MEETINGS * given**2)):
         raise ArgumentError(f"it takes {steps:,} steps, {over('WORK', most)}")
 
 

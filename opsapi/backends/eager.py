@@ -41,7 +41,7 @@ class EagerRunner(Runner):
             if self.place == HOST:
                 return _unshared(self._function(*arguments), arguments)
             results: list[Array] = []
-            for result in self._function(*arguments):
+            for result in self._called(arguments):
                 # An operator may return a view of an input, or of a host constant.
                 borrowed = library(result) == "numpy" and not result.flags.writeable
                 result = move(result, self.place)
@@ -50,6 +50,14 @@ class EagerRunner(Runner):
                     result = namespace(result).asarray(result, copy=True)
                 results.append(result)
         return tuple(results)
+
+    def _called(self, arguments: Sequence[Array]) -> Arrays:
+        try:
+            return self._function(*arguments)
+        except NotImplementedError as error:  # In an adapter, outside any operator.
+            raise BackendError(
+                f"{self.place.library} lacks a kernel: {error}; use another backend"
+            ) from None
 
 
 def _unshared(results: Arrays, arguments: Sequence[Array]) -> Arrays:

@@ -71,9 +71,6 @@ def _values(tensors: Iterable[Tensor]) -> int:
 
 
 def _work(layer: Layer) -> int:
-    descriptor, values = layer.descriptor, _values(layer.outputs)
-    if hasattr(descriptor, "multiply_adds"):
-        steps = descriptor.multiply_adds(*(x and x.info for x in layer.inputs))
-    else:
-        steps = values * getattr(descriptor, "window_cells", 0)
-    return steps + _STEPS_OF_A_VALUE * values
+    descriptor, written = layer.descriptor, _STEPS_OF_A_VALUE * _values(layer.outputs)
+    count = getattr(descriptor, "multiply_adds", getattr(descriptor, "steps", None))
+    return written + (count(*(x and x.info for x in layer.inputs)) if count else 0)

@@ -23,7 +23,7 @@ from opsapi.arrays import (
     quietly,
     working_type,
 )
-from opsapi.errors import ArgumentError, ArgumentTypeError
+from opsapi.errors import ArgumentError, ArgumentTypeError, BackendError
 
 P = ParamSpec("P")
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
@@ -40,6 +40,10 @@ def operator(function: Callable[P, Array]) -> Callable[P, Array]:
             return quiet(*args, **kwargs)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{function.__name__}: {error}") from None
+        except NotImplementedError as error:  # As torch is, for sums of uint32.
+            raise BackendError(
+                f"{function.__name__}: the arrays' library lacks a kernel: {error}"
+            ) from None
 
     return named
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,3 +38,6 @@ class Determinant(Forwarding):
 
     def infer(self, x: TensorInfo) -> Described:
         return self._infer(x)
+
+    def steps(self, x: TensorInfo) -> int:
+        return math.prod(x.shape) * x.shape[-1]

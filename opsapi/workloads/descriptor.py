@@ -23,8 +23,8 @@ class Descriptor(Protocol):
     variable ``converts = True``. Another, ``layers``, names the Arm NN layers that it
     stands for, where that is not just its own name. One that must see the values of
     constant inputs to check them has a method ``check_constants(operands)``. One
-    that sums products counts them in ``multiply_adds(*inputs)``, and one that pools
-    has ``window_cells``.
+    that sums products counts them in ``multiply_adds(*inputs)``, and one whose
+    work outgrows its tensors in another way estimates that in ``steps(*inputs)``.
 
     Two more matter in a network: ``measures = True`` if the outputs depend on the
     inputs' shapes alone, and ``on_host = True`` if the function cannot be traced and

@@ -173,6 +173,9 @@ class Normalization:
             window_axes(x.shape, self.layout, self.region)
         return (computed(x, x.shape),)
 
+    def steps(self, x: TensorInfo) -> int:
+        return math.prod(x.shape) * min(self.size, 2 * max(x.shape))
+
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = rule_for(arithmetic, "local_response_norm", inputs, outputs)
         operator = partial(

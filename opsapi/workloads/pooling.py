@@ -106,9 +106,9 @@ class _Pooling:
                     f"x must be float, or quantized to 8 or 16 bits, but got {x.dtype}"
                 )
 
-    @property
-    def window_cells(self) -> int:
-        return math.prod(per_axis("size", self.size, self._spatial_axes))
+    def steps(self, x: TensorInfo) -> int:
+        sliding = self.sliding(x)
+        return math.prod(sliding.shape) * math.prod(s.size for s in sliding.slides)
 
     def sliding(self, x: TensorInfo) -> Sliding:
         """Return the windows over this input."""

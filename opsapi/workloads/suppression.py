@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,6 +33,9 @@ class NonMaxSuppression(Forwarding):
         sigma: Omissible = None,
     ) -> Described:
         return self._infer(boxes, scores, iou_threshold, score_threshold, sigma)
+
+    def steps(self, boxes: TensorInfo, scores: TensorInfo, *_: Omissible) -> int:
+        return math.prod(scores.shape) * min(self.max_boxes, scores.shape[-1])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -39,7 +39,10 @@ def gathered(folder, models):
     kept = folder / "seeds.pickle"
     if not kept.exists():
         kept.write_bytes(pickle.dumps(_varied([*_of_tests(folder), *_of_node_cases()])))
-    groups = {"small": pickle.loads(kept.read_bytes()), "real": list(_real(models))}
+    groups = {
+        "small": pickle.loads(kept.read_bytes()),
+        "real": list(_real(models)) if models else [],
+    }
     return {
         (size, format): [seed for seed in seeds if seed.format == format]
         for size, seeds in groups.items()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -68,14 +69,15 @@ def _model(format, seeds, rng, path):
 
 
 @cache
-def _sound_recording(folder):
+def sound_recording(folder):
     model, x = readers.board()
+    shutil.rmtree(folder, ignore_errors=True)
     model.record(x).save(folder, layers=[0, 3, 6])
     return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
 
 
 def _recording(rng, folder):
-    files = dict(_sound_recording(folder.with_name("sound")))
+    files = dict(sound_recording(folder.with_name("sound")))
     name = pick(rng, ("manifest.json", pick(rng, list(files))))
     if name.endswith(".npy"):
         files[name] = _in_npy(files[name], rng)

@@ -3,23 +3,21 @@
 OPSAPI_TEST_OUTPUTS sets the effort: there is one mutant of each model for every 100.
 """
 
-import copy
+from functools import partial
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from differential import OUTPUTS
+from fuzzing import mutation, readers
+from fuzzing.trials import Trial
 
 from benchmarks.operators.detection import detection, detector_outputs
 from benchmarks.operators.recurrent import at_rest, lstm_operator, lstm_tensors
 from benchmarks.tflite_model import pack
 from models import test_control, test_operators, test_storage
 from models.small import constant, dense, load, model_of
-from opsapi import ModelError, OpsapiError, workloads
-
-INTEGERS = (-(2**31), -2, -1, 0, 1, 2, 3, 4, 5, 7, 9, 17, 64, 127, 1000, 2**31 - 1)
-FLOATS = (0.0, -1.0, 1e-45, 1e-20, 1.0, 1e20, 3e38, np.inf, np.nan)
-MOST_BYTES_RUN = 2**22
+from opsapi import ModelError, workloads
 
 
 def _lstm(rng):
@@ -57,71 +55,19 @@ MODELS = {
 }
 
 
-def _slots(holder):
-    """Yield each list or dict of fields below a model's object, with each key."""
-    fields = holder if isinstance(holder, list) else vars(holder)
-    for key in range(len(fields)) if fields is holder else list(fields):
-        yield fields, key
-        if isinstance(fields[key], list) or hasattr(fields[key], "Pack"):
-            yield from _slots(fields[key])
-
-
-def _changed(value, rng):
-    if isinstance(value, bool):
-        return not value
-    if isinstance(value, int | float):
-        return rng.choice(INTEGERS if isinstance(value, int) else FLOATS).item()
-    if isinstance(value, np.ndarray) and value.size >= 4 and rng.random() < 0.8:
-        value = value[: value.size // 4 * 4].copy()
-        value.view("int32")[rng.integers(value.size // 4)] = rng.choice(INTEGERS)
-        return value
-    if isinstance(value, list):
-        return [None, [], value[1:], value + value[-1:], value[::-1]][rng.integers(5)]
-    return None
-
-
-def with_fields_changed(model, rng):
-    while True:
-        mutant = copy.deepcopy(model)
-        slots = [pair for pair in _slots(mutant) if pair[0][pair[1]] is not None]
-        for position in rng.choice(len(slots), rng.integers(1, 3), replace=False):
-            fields, key = slots[position]
-            fields[key] = _changed(fields[key], rng)
-        try:
-            return pack(mutant)
-        except (TypeError, AttributeError, OverflowError):  # The format cannot hold it.
-            continue
-
-
-def with_bytes_changed(model, rng):
-    data = np.frombuffer(pack(model), "uint8").copy()
-    places = rng.integers(data.size, size=rng.integers(1, 4))
-    data[places] = rng.choice([0, 1, 2, 4, 8, 16, 127, 128, 255], places.size)
-    return data.tobytes()
-
-
 def run_or_refuse(data):
-    """Return whether it ran. A valid model may ask for any amount of memory."""
-    try:
-        model = load(data, max_trips=100)
-        network = model.network
-        tensors = [*network.inputs, *network.producers, *network.state.values()]
-        if all(t.info.spec.nbytes < MOST_BYTES_RUN for t in tensors if t.shaped):
-            model.execute(*(np.ones(x.shape, x.dtype) for x in model.inputs))
-    except OpsapiError as error:
-        assert str(error).isprintable() and len(str(error)) < 1000
-        return False
-    return True
+    run = partial(readers.run_model, data, [], "numpy", max_trips=100)
+    return Trial("tflite", "numpy", run).outcome() == "result"
 
 
-@pytest.mark.parametrize("mutate", [with_fields_changed, with_bytes_changed])
+@pytest.mark.parametrize("mutate", [mutation.in_tflite, mutation.in_bytes])
 @pytest.mark.parametrize("name", MODELS)
 def test_mutants(name, mutate):
     outcomes = set()
     for trial in range(OUTPUTS // 100):
         rng = np.random.default_rng(trial)
         try:
-            outcomes.add(run_or_refuse(mutate(MODELS[name](rng), rng)))
+            outcomes.add(run_or_refuse(mutate(pack(MODELS[name](rng)), rng)))
         except Exception as error:
             error.add_note(f"trial {trial}")
             raise

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from opsapi import limits
 from opsapi.arrays import Array, Spec, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
-from opsapi.compiler.trace import primitives  # noqa: F401 (It registers them.)
+from opsapi.compiler.trace import (
+    effort,
+    primitives,  # noqa: F401 (It registers them.)
+)
 from opsapi.compiler.trace.array import Tracer, lift
 from opsapi.compiler.trace.loops import numbering
-from opsapi.errors import BackendError, TraceError
+from opsapi.errors import TraceError
 
 
 def trace(
@@ -30,12 +32,9 @@ def trace(
             inputs.append(Node("input", shape, dtype, detail=len(inputs)))
             node = graph.full(shape, 0, dtype) if 0 in shape else inputs[-1]
         arguments.append(Tracer(node))
-    with numbering():
+    with numbering(), effort.counting():
         outputs = tuple(map(lift, quietly(function)(*arguments)))
     order = postorder(outputs)
-    if len(order) > limits.OPERATIONS:
-        excess = limits.over("OPERATIONS")
-        raise BackendError(f"there are {len(order):,} operations to compile, {excess}")
     foreign = any(node.op == "input" and node not in inputs for node in order)
     if foreign or any(map(graph.steps(order).get, outputs)):
         raise TraceError(

@@ -29,6 +29,7 @@ from opsapi.arrays import (
 from opsapi.arrays.libraries import module
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node
+from opsapi.compiler.trace.effort import spend
 from opsapi.errors import ArgumentError, TraceError
 
 
@@ -74,6 +75,7 @@ class Tracer:
     device = "traced"
 
     def __init__(self, source: Node | Alias) -> None:
+        spend()
         self._alias = source if isinstance(source, Alias) else None
         self._derived_from: Node | None = None
         if isinstance(source, Node):

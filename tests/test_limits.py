@@ -1,0 +1,160 @@
+"""Small files that ask for too much are refused, and the limit is named."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_models.building import Graph, load, parsed
+
+import opsapi
+from opsapi import BackendError, ModelError, OutOfMemoryError, limits
+
+X = np.ones((1, 1, 4, 4), np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def spread(g, x, *shape):
+    return g.Expand(g.ReduceSum(x, keepdims=0), ints(*shape))
+
+
+def many_at_once(g, x):
+    """Hold twelve large tensors until the last is there."""
+    held = [spread(g, x, 2**22) for _ in range(12)]
+    return g.Sum(*held[::-1])
+
+
+VAST = {
+    "tile": ("GROWTH", lambda g, x: g.Tile(x, ints(1, 1, 2**12, 2**12))),
+    "constant": ("GROWTH", lambda g, x: g.ConstantOfShape(ints(2**15, 2**15))),
+    "expand": ("VALUES", lambda g, x: spread(g, x, 2**20, 2**20)),
+    "empty": ("VALUES", lambda g, x: spread(g, x, 0, 2**40)),
+    "range": ("FREE_VALUES", lambda g, x: g.Range(0, 2**27, 1)),
+    "window": (
+        "FREE_VALUES",
+        lambda g, x: g.LpPool(x, kernel_shape=[2**63 - 1, 2], auto_pad="SAME_LOWER"),
+    ),
+    "dilation": (
+        "FREE_VALUES",
+        lambda g, x: g.Conv(x, X, dilations=[2**20] * 2, auto_pad="SAME_UPPER"),
+    ),
+    "pool": (
+        "WORK",
+        lambda g, x: g.MaxPool(x, kernel_shape=[2000] * 2, pads=[1999] * 4),
+    ),
+    "product": ("WORK", lambda g, x: g.MatMul(a := spread(g, x, 4096, 4096), a)),
+    "determinant": ("WORK", lambda g, x: g.Det(spread(g, x, 4096, 4096))),
+    "lrn": ("WORK", lambda g, x: g.LRN(spread(g, x, 1, 2**20, 1, 1), size=2**20 + 1)),
+}
+
+
+def built(make):
+    g = Graph()
+    make(g, g.input(X))
+    return g.model()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize("name", VAST)
+def test_a_small_file_cannot_ask_for_much(name, backend):
+    limit, make = VAST[name]
+    with pytest.raises(ModelError, match=rf"opsapi\.limits\.{limit}\)"):
+        load(built(make), backend)
+
+
+def test_a_shape_from_data_is_held_to_the_limits():
+    g = Graph()
+    g.Tile(g.input(X), g.Slice(g.input(np.full(65, 2**8)), ints(0), ints(4)))
+    with pytest.raises(ModelError, match="VALUES"):
+        g.run()
+
+
+def test_total_memory_is_limited(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_VALUES", 2**22)
+    monkeypatch.setattr(limits, "GROWTH", 1)
+    with pytest.raises(ModelError, match="TENSORS_HELD"):
+        load(built(many_at_once))
+
+
+def test_large_inputs_allow_large_tensors(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_VALUES", 16)
+    monkeypatch.setattr(limits, "GROWTH", 4)
+    model = load(parsed("g (float[N] x) => (float[M] y) {y = Concat<axis=0>(x, x, x)}"))
+    assert model.execute(np.ones(5000, np.float32))[0].size == 15000
+
+
+def test_vast_inputs_that_are_only_declared_cost_nothing():
+    text = "g (float[1073741824] x) => (float[1073741824] y) { y = Softmax(x) }"
+    model = load(parsed(text), "cpu")
+    assert not model._instances._kept
+    with pytest.raises(opsapi.ArgumentError, match="1073741824"):
+        model.execute(np.ones(4, np.float32))
+
+
+def test_layers_are_limited(monkeypatch):
+    monkeypatch.setattr(limits, "LAYERS", 3)
+    for make in (
+        lambda g, x: g.Neg(g.Neg(g.Neg(g.Neg(x)))),
+        lambda g, x: g.Sum(*[x] * 9),
+    ):
+        with pytest.raises(ModelError, match="LAYERS"):
+            load(built(make))
+
+
+def test_the_compiler_declines_what_is_too_long(monkeypatch):
+    monkeypatch.setattr(limits, "OPERATIONS", 50)
+    model = built(lambda g, x: g.LRN(spread(g, x, 1, 99, 1, 1), size=99))
+    with pytest.raises(BackendError, match="OPERATIONS"):
+        load(model, "cpu")
+    assert load(model, ["cpu", "numpy"]).execute(X)[0].shape == (1, 99, 1, 1)
+
+
+LOOP = """
+    {y} = Loop(n, go, {x}) <body = b{y} (int64 i{y}, bool c{y}, float[N] v{y})
+        => (bool d{y}, float[M] w{y}) {{ d{y} = Identity(c{y})  {body} }}>
+"""
+
+
+def looping(body):
+    loop = LOOP.format(y="y", x="x", body=body)
+    return parsed(f"g (int64 n, bool go, float[1] x) => (float[M] y) {{ {loop} }}")
+
+
+def trips(model, count):
+    return model.execute(np.array(count), np.array(True), np.ones(1, np.float32))[0]
+
+
+def test_nested_loops_share_their_trips():
+    inner = LOOP.format(y="z", x="vy", body="wz = Neg(vz)")
+    text = looping(f"{inner} wy = Identity(z)")
+    model = load(text, max_trips=100)
+    assert trips(model, 15).tolist() == [-1]
+    with pytest.raises(
+        ModelError, match="and those around it have not ended after 400"
+    ):
+        trips(model, 90)
+
+
+def test_max_trips_holds_in_a_loop_that_changes_shapes():
+    model = load(looping("wy = Concat<axis=0>(vy, x)"), max_trips=80)
+    assert trips(model, 70).size == 71
+    with pytest.raises(ModelError, match="not ended after 80 trips"):
+        trips(model, 90)
+
+
+def test_a_failed_allocation_is_our_error(monkeypatch):
+    model = load(built(lambda g, x: g.Tile(x, ints(1, 1, 2, 2))))
+    monkeypatch.setattr(model, "_execute", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(OutOfMemoryError, match="model is out of memory"):
+        model.execute(x0=X)
+
+
+def test_the_page_has_every_limit():
+    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text()
+    rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d,]+) \|", page, re.MULTILINE)
+    stated = {name: int(value.replace(",", "")) for name, value in rows}
+    public = {n: v for n, v in vars(limits).items() if n.isupper() and n[0] != "_"}
+    assert stated == public
