@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -33,7 +34,7 @@ class Subject:
         model = opsapi.load(path) if path else opsapi.Model(resnet50())
         self.name, self.cpu = name, model.using(backend="cpu")
         self.cuda = model.using(backend="cuda")
-        self.inputs = inputs_for(path, model)
+        self.inputs = inputs_for(path or Path(name), model)
         self.kind = kind_of(model, self.inputs)
 
     def batch(self, count: int) -> list[Any]:
@@ -136,7 +137,8 @@ def kernels(only: str) -> None:
         (step,) = each.cuda.steps(*each.inputs.values())
         loaded = step.prepared.runner.for_samples()
         program, arrays = loaded.program, each.call(BATCH).args
-        arrays += each.cuda.execute(*arrays)
+        others = (*program.inputs, *program.outputs)[len(arrays) :]
+        arrays += tuple(cupy.zeros((BATCH, *x.shape), x.dtype) for x in others)
         scratch = cupy.zeros((program.scratch_bytes + 16) * BATCH, "u1")
         pointers = [x.data.ptr for x in arrays]
         launch = partial(loaded.launcher.launch, pointers, scratch.data.ptr, BATCH)

@@ -9,6 +9,7 @@ import pytest
 import stand_in
 from helpers import assert_same_bits
 from random_networks import Builder, random_network
+from random_programs import Program
 from stand_in import PTXAS, StandInBackend, assemble
 from test_products import assert_agrees
 
@@ -16,6 +17,7 @@ import opsapi
 from opsapi import Model, ops
 from opsapi import workloads as w
 from opsapi.arrays import Spec, namespace
+from opsapi.backends import get_backend
 from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import CudaTarget
 from opsapi.compiler.cuda.products import matrices, windows
@@ -134,6 +136,8 @@ def test_tensor_cores_are_used_where_they_lose_nothing(
         {},
         CudaTarget(architecture),
     )
+    if PTXAS:
+        assemble(program.code, architecture)
     assert set(re.findall(r"m16n8k\d+|dp4a|fma", program.code.decode())) == {expected}
 
 
@@ -176,3 +180,22 @@ def test_large_tiles_stay_in_registers(dtype, architecture, monkeypatch):
         shuffled(x, 2)
     )
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", "".join(reports))) == {"0"}
+
+
+@pytest.mark.parametrize("seed", range(3 * SEEDS))
+def test_any_program_takes_stacked_samples(newest, seed):
+    program, count = Program(seed), 3
+    rng, backend = np.random.default_rng(0), get_backend(newest)
+    samples = [
+        [rng.permutation(x.ravel()).reshape(x.shape) for x in program.inputs]
+        for _ in range(count)
+    ]
+    with np.errstate(all="ignore"):
+        expected = [program(*each) for each in samples]
+    specs = [Spec(x.shape, x.dtype) for x in program.inputs]
+    runner = backend.prepare(program, specs, {})
+    actual = runner.stacked(
+        tuple(map(np.stack, zip(*samples, strict=True))), count, None, None
+    )
+    for ours, theirs in zip(actual, zip(*expected, strict=True), strict=True):
+        np.testing.assert_array_equal(ours, np.stack(theirs), strict=True)
