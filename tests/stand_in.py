@@ -20,6 +20,7 @@ from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import CudaTarget
 
 PTXAS = shutil.which("ptxas")
+ASSEMBLES = bool(PTXAS)
 
 
 def assemble(ptx, architecture):
@@ -33,7 +34,7 @@ def assemble(ptx, architecture):
 class StandInTarget(CudaTarget):
     def machine_code(self, ir):
         ptx = super().machine_code(ir)
-        if PTXAS:
+        if ASSEMBLES:
             assemble(ptx, self.architecture)
         return warps.host_code(ir)
 

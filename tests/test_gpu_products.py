@@ -20,7 +20,7 @@ from opsapi.arrays import Spec, namespace
 from opsapi.backends import get_backend
 from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import CudaTarget
-from opsapi.compiler.cuda.products import matrices, windows
+from opsapi.compiler.cuda.products import shapes, windows
 from opsapi.testing import backend_fixture
 
 SEEDS = 8 * (50 if "OPSAPI_TEST_OUTPUTS" in os.environ else 1)
@@ -34,7 +34,7 @@ gpu = backend_fixture(NEWEST | {"cuda-stand-in-75": StandInBackend(architecture=
 @pytest.fixture
 def large_tiles(monkeypatch):
     """They take millions of results, unless the card is said to be tiny."""
-    monkeypatch.setattr(matrices, "_BUSY_WARPS", 1)
+    monkeypatch.setattr(shapes, "_BUSY_WARPS", 1)
     monkeypatch.setattr(windows, "_BUSY_THREADS", 1)
     monkeypatch.setenv("OPSAPI_CACHE_DIR", "")
 
@@ -43,7 +43,7 @@ def large_tiles(monkeypatch):
 def without_ptxas(monkeypatch):
     """It takes longer than all else, and has a test of its own."""
     if "OPSAPI_TEST_OUTPUTS" not in os.environ:
-        monkeypatch.setattr(stand_in, "PTXAS", None)
+        monkeypatch.setattr(stand_in, "ASSEMBLES", False)
 
 
 def shuffled(x, count):
@@ -170,7 +170,7 @@ def test_a_halo_and_a_residual_sum_cost_no_launch(gpu, large_tiles):
 )
 def test_large_tiles_stay_in_registers(dtype, architecture, monkeypatch):
     reports = []
-    monkeypatch.setattr(stand_in, "PTXAS", PTXAS)
+    monkeypatch.setattr(stand_in, "ASSEMBLES", True)
     monkeypatch.setattr(
         stand_in, "assemble", lambda *args: reports.append(assemble(*args))
     )

@@ -26,7 +26,7 @@ def fake_card(monkeypatch):
     monkeypatch.setitem(libraries._MODULES, "cupy", "cupy")
     monkeypatch.setitem(libraries._library_of_class, cupy.ndarray, "cupy")
     monkeypatch.setattr(cuda, "CudaTarget", stand_in.StandInTarget)
-    monkeypatch.setattr(stand_in, "PTXAS", None)
+    monkeypatch.setattr(stand_in, "ASSEMBLES", False)
     libraries.module.cache_clear()
     yield
     libraries.module.cache_clear()

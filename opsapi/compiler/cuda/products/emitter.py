@@ -92,28 +92,22 @@ class _Result:
 
 class _Matrix:
     def __init__(self, emitter: TilingEmitter, tile: MatrixTile) -> None:
-        self.emitter, self.b, self.tile, self.shape = (
-            emitter,
-            emitter.b,
-            tile,
-            tile.shape,
-        )
+        self.emitter, self.b, self.tile = emitter, emitter.b, tile
+        self.shape, self.places = tile.shape, tile.places
         self.result = _Result(emitter, tile.stores[0], tile.shape.wide)
 
     def emit(self) -> None:
         """Neighbouring blocks share their rows, and a block's warps their columns."""
-        b, emitter, tile = self.b, self.emitter, self.tile
-        thread = tile.thread.index
-        block, rows = (
-            emitter.index(thread // BLOCK),
-            constant(tile.row.extent, b.index_type),
-        )
-        if tile.across_samples:
-            earlier = b.binary("mul", emitter.sample, tile.thread.extent // BLOCK)
+        b, emitter, places = self.b, self.emitter, self.places
+        thread = places.thread.index
+        block = emitter.index(thread // BLOCK)
+        rows = constant(places.row.extent, b.index_type)
+        if self.tile.across_samples:
+            earlier = b.binary("mul", emitter.sample, places.thread.extent // BLOCK)
             block = b.binary("add", block, earlier)
             rows = b.binary("mul", rows, emitter.special("nctaid.y"))
-        emitter.variables[tile.panel] = b.binary("urem", block, tile.panel.extent)
-        group = b.binary("udiv", block, tile.panel.extent)
+        emitter.variables[places.panel] = b.binary("urem", block, places.panel.extent)
+        group = b.binary("udiv", block, places.panel.extent)
         first = b.binary(
             "add",
             b.binary("mul", group, self.shape.block_rows),
@@ -122,30 +116,26 @@ class _Matrix:
         b.unless(b.binary("icmp uge", first, rows), partial(self._warp, first, rows))
 
     def _warp(self, first: Value, count: Value) -> None:
-        b, shape, sample = self.b, self.shape, self.emitter.sample
-        own = b.binary(
-            "add", first, self.emitter.index(self.tile.thread.index // 4 % 8)
-        )
+        b, emitter, sample = self.b, self.emitter, self.emitter.sample
+        own = b.binary("add", first, emitter.index(self.places.thread.index // 4 % 8))
         last = b.binary("sub", count, 1)
         rows = [
             b.intrinsic("umin", b.binary("add", own, 8 * k), last)
-            for k in range(shape.tall)
+            for k in range(self.shape.tall)
         ]
         starts, sums = [], []
         for row in rows:
             self._enter(row)
-            starts.append(
-                self.emitter.address(self.result.left.buffer, self._apart()[0])
-            )
+            starts.append(emitter.address(self.result.left.buffer, self._apart()[0]))
             sums += self.result.start()
         sums = self._summed(starts, sums)
         for row, each in zip(rows, self._in_rows(sums), strict=True):
             self._enter(row)
             self.result.finish(each)
-        self.emitter.enter_sample(sample)
+        emitter.enter_sample(sample)
 
     def _enter(self, row: Value) -> None:
-        b, var = self.b, self.tile.row
+        b, var = self.b, self.places.row
         if self.tile.across_samples:
             self.emitter.enter_sample(b.binary("udiv", row, var.extent))
             row = b.binary("urem", row, var.extent)
@@ -153,7 +143,7 @@ class _Matrix:
 
     def _apart(self) -> tuple[Index, Index]:
         """Return where a row starts in the left operand, and a piece within it."""
-        return self.result.left.offset.split(self.tile.piece)
+        return self.result.left.offset.split(self.places.piece)
 
     def _in_rows(self, sums: Sequence[Value]) -> Rows:
         wide = self.shape.wide
@@ -161,7 +151,7 @@ class _Matrix:
 
     def _unrolled(self) -> int:
         """Take several steps at once, as far as their loads can all be under way."""
-        shape, steps = self.shape, self.tile.step.extent
+        shape, steps = self.shape, self.places.step.extent
         words = shape.terms // self.tile.multiplier.group
         work = shape.tall * shape.wide * words // (2 if shape.tensor else 1)
         loaded = (shape.tall + shape.wide // (1 + shape.tensor)) * words
@@ -169,8 +159,8 @@ class _Matrix:
         return min(most, steps)
 
     def _summed(self, starts: Sequence[Value], sums: list[Value]) -> list[Value]:
-        tile, count = self.tile, self._unrolled()
-        loop = Var("steps", tile.step.extent // count)
+        places, count = self.places, self._unrolled()
+        loop = Var("steps", places.step.extent // count)
 
         def steps(numbers: Sequence[Index], sums: list[Value]) -> list[Value]:
             rows = self._in_rows(sums)
@@ -179,9 +169,9 @@ class _Matrix:
             return list(itertools.chain(*rows))
 
         whole = [loop.index * count + k for k in range(count)]
-        rest = [Index(offset=k) for k in range(loop.extent * count, tile.step.extent)]
+        rest = [Index(offset=k) for k in range(loop.extent * count, places.step.extent)]
         return self._looped(
-            tile.part,
+            places.part,
             lambda sums: steps(rest, self._looped(loop, partial(steps, whole), sums)),
             sums,
         )
@@ -192,10 +182,10 @@ class _Matrix:
         return self.emitter.loop(var, body, sums) if var.extent > 1 else body(sums)
 
     def _step(self, starts: Sequence[Value], step: Index, sums: Rows) -> None:
-        b, tile = self.b, self.tile
+        b, places = self.b, self.places
         lefts = [self._left(start, step) for start in starts]
-        for j in range(tile.fragment.extent):
-            at = {tile.step: step, tile.fragment: Index(offset=j)}
+        for j in range(places.fragment.extent):
+            at = {places.step: step, places.fragment: Index(offset=j)}
             weights = self.result.right
             access = Access(weights.buffer, (weights.offset.substitute(at),))
             right = instructions.words(b, self.emitter.load(access))
@@ -203,12 +193,7 @@ class _Matrix:
                 self._on_tensor_cores(lefts, right, 2 * j, sums)
                 continue
             for left, row in zip(lefts, sums, strict=True):
-                row[:] = map(
-                    partial(instructions.multiply_add, b),
-                    row,
-                    itertools.repeat(left[j]),
-                    right,
-                )
+                row[:] = instructions.multiply_add(b, row, [left[j]] * len(row), right)
 
     def _on_tensor_cores(
         self, lefts: Rows, right: list[Value], column: int, sums: Rows
@@ -223,19 +208,19 @@ class _Matrix:
 
     def _left(self, start: Value, step: Index) -> list[Value]:
         """Read this lane's terms of a row. Past the end, the last piece serves."""
-        b, tile, shape, left = self.b, self.tile, self.shape, self.result.left
+        b, places, shape, left = self.b, self.places, self.shape, self.result.left
         count, pieces = shape.terms // shape.piece, []
-        share = step * 4 + tile.thread.index % 4 if shape.tensor else step
+        share = step * 4 + places.thread.index % 4 if shape.tensor else step
         for number in (share * count + k for k in range(count)):
-            at = {tile.piece: number.at_most(tile.piece.extent - 1)}
+            at = {places.piece: number.at_most(places.piece.extent - 1)}
             offset = self._apart()[1].substitute(at).recombined()
             pointer = self.emitter.moved(start, left.buffer, offset)
             piece = self.emitter.bytes_at(
                 left.buffer, pointer, left.offset, shape.piece
             )
-            if is_float(left.buffer.dtype) and number.bounds[1] >= tile.piece.extent:
+            if is_float(left.buffer.dtype) and number.bounds[1] >= places.piece.extent:
                 real = b.binary(
-                    "icmp ult", self.emitter.index(number), tile.piece.extent
+                    "icmp ult", self.emitter.index(number), places.piece.extent
                 )
                 piece = b.select(real, piece, constant(0, piece.element))  # 0 * inf
             pieces += [b.extract(piece, k) for k in range(piece.lanes)]
@@ -254,9 +239,7 @@ class _Windows:
             for step in _points(tile.loops):
                 lefts = self._left(result.left, step)
                 rights = self._words(result.right, step, tile.multiplier.group)
-                sums = list(
-                    map(partial(instructions.multiply_add, self.b), sums, lefts, rights)
-                )
+                sums = instructions.multiply_add(self.b, sums, lefts, rights)
             done.append((result, sums))
         for result, sums in done:
             result.finish(sums)
@@ -277,11 +260,9 @@ class _Windows:
             self._words(access, step | {place: (first + k).at_most(place.extent - 1)})
             for k in range(group)
         ]
-        return (
-            instructions.transposed(self.b, [t[0] for t in taps])
-            if group > 1
-            else taps[0]
-        )
+        if group == 1:
+            return taps[0]
+        return instructions.transposed(self.b, [word for (word,) in taps])
 
 
 def _points(axes: Sequence[Var]) -> list[dict[Var, Index]]:

@@ -16,12 +16,16 @@ def words(b: Builder, x: Value) -> list[Value]:
     return [b.extract(vector, k) for k in range(vector.lanes)]
 
 
-def multiply_add(b: Builder, total: Value, left: Value, right: Value) -> Value:
-    """Add the product of two floats, or the four products of signed bytes."""
-    if total.element == "float":
-        x, y = (b.convert("bitcast", word, "float") for word in (left, right))
-        return b.intrinsic("fmuladd", x, y, total)
-    return b.call("llvm.nvvm.idp4a.s.s", "i32", 1, left, right, total)
+def multiply_add(b: Builder, totals: Words, left: Words, right: Words) -> list[Value]:
+    """Add to each total the product of two floats, or four products of signed bytes."""
+
+    def one(total: Value, x: Value, y: Value) -> Value:
+        if total.element == "i32":
+            return b.call("llvm.nvvm.idp4a.s.s", "i32", 1, x, y, total)
+        floats = (b.convert("bitcast", word, "float") for word in (x, y))
+        return b.intrinsic("fmuladd", *floats, total)
+
+    return list(map(one, totals, left, right))
 
 
 def matrix_multiply_add(

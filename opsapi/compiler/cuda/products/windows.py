@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opsapi.compiler.cuda.products.matrices import size
+from opsapi.compiler.cuda.products.shapes import size
 from opsapi.compiler.cuda.tiling import threads, unflattened
 from opsapi.compiler.index import Index, Var, ceil_div
 from opsapi.compiler.schedule.axes import steps_along
