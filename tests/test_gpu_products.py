@@ -16,7 +16,7 @@ from test_products import assert_agrees
 import opsapi
 from opsapi import Model, ops
 from opsapi import workloads as w
-from opsapi.arrays import Spec, namespace
+from opsapi.arrays import Spec, namespace, scatter
 from opsapi.backends import get_backend
 from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import CudaTarget
@@ -162,6 +162,18 @@ def test_a_halo_and_a_residual_sum_cost_no_launch(gpu, large_tiles):
     model, samples = Model(net, backend=gpu), shuffled(x, 3)
     assert_agrees(model.execute(samples), Model(net, backend="numpy").execute(samples))
     assert "4 kernel(s)" in model.explain()  # The first copies the input.
+
+
+def test_a_scatter_waits_for_the_values_that_it_overwrites(newest):
+    def updated(x, updates):
+        xp = namespace(x)
+        rows = xp.astype(updates[:, 0] > 0, xp.int32) + xp.asarray(np.int32([0, 2]))
+        return scatter(x + 1, rows, updates, combine="update")
+
+    x, updates = np.zeros((5, 3), "f4"), np.full((2, 3), 7, "f4")
+    assert_same_bits(
+        opsapi.jit(updated, backend=newest)(x, updates), updated(x, updates)
+    )
 
 
 @pytest.mark.skipif(not PTXAS, reason="ptxas is not installed")

@@ -23,7 +23,8 @@ STATE = f"""
 @nctaid.y = internal global i32 0
 @posted = internal global i32 0
 @changed = internal global i1 0
-@replaying = internal global i1 0
+@round = internal global i32 0
+@stopped = internal global i1 0
 
 define internal void @require(i1 %fine) {{
   br i1 %fine, label %done, label %fault
@@ -70,8 +71,8 @@ entry:
   br label %warp
 warp:
   %done = phi i32 [0, %entry], [%count, %replay]
-  %replaying = phi i1 [0, %entry], [%changed, %replay]
-  store i1 %replaying, ptr @replaying
+  %round = phi i32 [0, %entry], [%rounds, %replay]
+  store i32 %round, ptr @round
   store i1 0, ptr @changed
   ; Any order is allowed, and the reverse shows up a reliance on the natural one.
   %left = sub i32 %all, %done
@@ -103,6 +104,8 @@ replay:
   %changed = load i1, ptr @changed
   %following = add i32 %done, 1
   %count = select i1 %changed, i32 %done, i32 %following
+  %later = add i32 %round, 1
+  %rounds = select i1 %changed, i32 %later, i32 0
   %again = icmp ult i32 %count, %all
   br i1 %again, label %warp, label %end
 end:
@@ -117,12 +120,27 @@ define internal i32 @NAME(i32 %all, i32 %x, i32 %flip, i32 %last) {
   %board = call ptr @board()
   %own = getelementptr i32, ptr %board, i32 %lane
   call void @post(ptr %own, i32 %x)
+  ; Each round gets one shuffle further, and the lane stops where others have not been.
+  %posted = load i32, ptr @posted
+  %round = load i32, ptr @round
+  %early = icmp ugt i32 %posted, %round
+  store i1 %early, ptr @stopped
+  %before = load i1, ptr @changed
+  %now = or i1 %before, %early
+  store i1 %now, ptr @changed
   %other = xor i32 %lane, %flip
   %theirs = getelementptr i32, ptr %board, i32 %other
   %result = load i32, ptr %theirs
   ret i32 %result
 }
 """
+
+STOP = r"""\g<0>
+  %\1.stopped = load i1, ptr @stopped
+  br i1 %\1.stopped, label %\1.stop, label %\1.on
+\1.stop:
+  ret void
+\1.on:"""
 
 DOT = """
 define internal i32 @NAME(i32 %a, i32 %b, i32 %c) {
@@ -178,7 +196,8 @@ define internal {four} @NAME({", ".join(parameters)}) {{
   %tt = mul i32 %t, 2
   %a = call ptr @board()
   %b = getelementptr {line}, ptr %a, i32 16
-  %replaying = load i1, ptr @replaying
+  %round = load i32, ptr @round
+  %replaying = icmp ne i32 %round, 0
   %before = load i1, ptr @changed
   %now = select i1 %replaying, i1 %before, i1 1
   store i1 %now, ptr @changed
@@ -243,6 +262,7 @@ def host_code(ir):
     ir = re.sub(r"declare .*@llvm\.nvvm.*", "", ir)
     ir = re.sub(r"call i32 @llvm.nvvm.read.ptx.sreg.(.*)\(\)", r"load i32, ptr @\1", ir)
     ir = re.sub(r'asm "cvt.pack.sat.(.8)[^(]*', r"@llvm.nvvm.pack.\1", ir)
+    ir = re.sub(r"%(\w+) = call i32 @llvm.nvvm.shfl.*", STOP, ir)
     used = sorted(set(re.findall(r"@llvm\.nvvm\.([\w.]+)", ir)))
     parts = [
         ir,

@@ -93,8 +93,11 @@ def joined(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 def _what_it_fills(kernel: Kernel) -> object:
     """Return a key that is equal only for kernels that can run at the same time."""
-    written = {store.target.buffer for store in kernel.stores()}
-    read = {access.buffer for store in kernel.stores() for access in store.loads}
+    stores = kernel.stores()
+    if any(store.scatters for store in stores):  # No other stage writes over another's.
+        return kernel
+    written = {store.target.buffer for store in stores}
+    read = {access.buffer for store in stores for access in store.loads}
     return kernel if written & read else (kernel.step, written)
 
 
