@@ -80,7 +80,7 @@ class CpuEmitter(Emitter):
         )
 
     def gather(self, access: Access, picks: Value | None = None) -> Value:
-        """Picks of 32 bits leave a register two at a time."""
+        """Where offsets fit 32 bits, a register holds twice as many."""
         (scalar, pattern), buffer = lane_pattern(access.offset), access.buffer
         if (
             not picks
@@ -97,10 +97,8 @@ class CpuEmitter(Emitter):
         )
         offsets = b.binary("mul", b.resize(picks, "i32", signed=True), access.stride)
         offsets = b.binary("add", offsets, constants(pattern.tolist(), "i32"))
-        pairs, places = b.convert("bitcast", offsets, "i64", offsets.lanes // 2), []
-        for pair in (b.extract(pairs, k) for k in range(pairs.lanes)):
-            low = b.binary("ashr", b.binary("shl", pair, 32), 32)
-            places += [low, b.binary("ashr", pair, 32)]
+        # Taking two lanes out at once is faster, but LLVM 22 can lose the mask.
+        places = (b.extract(offsets, k) for k in range(offsets.lanes))
         return b.assemble(
             [self.read(buffer, b.pointer(base, stored, k)) for k in places]
         )
