@@ -234,3 +234,34 @@ def test_vnni_is_declared_as_each_llvm_wants_it(monkeypatch, version, terms):
         lambda x: (x @ weights,), [Spec((9, 8), as_dtype("uint8"))], {}, target
     )
     assert f"vpdpbusd.256(<8 x i32>, {terms}, {terms})" in program.code.decode()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_two_terms_of_a_sum_may_read_one_element(target):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 256, (300, 7), "uint8"), np.arange(1, 13, dtype="int8")
+
+    def windows_of_windows(x):
+        for axis, size, step in [(1, 3, 2), (2, 2, 1)]:
+            x = opsapi.arrays.windows(x, axis=axis, size=size, step=step)
+        b = weights.reshape(1, 3, 2, 2)
+        return opsapi.arrays.dot(x, b, axes=(1, 2, 3), dtype=as_dtype("int32"))
+
+    compiled = opsapi.jit(windows_of_windows, backend=backend_for(target))
+    assert_same_bits(compiled(x), windows_of_windows(x))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_picks_that_are_known_to_be_bits(target):
+    """LLVM 22 lost the mask between two picks that left a register together."""
+    x, flags = np.arange(24, dtype="int16").reshape(8, 3), np.array([False, True, True])
+
+    def pick(x, flags):
+        xp = opsapi.arrays.namespace(x, flags)
+        taken = xp.take(x, xp.astype(flags, xp.int64) % 3, axis=1)
+        return xp.astype(
+            opsapi.arrays.windows(taken, axis=1, size=2, step=1), xp.float16
+        )
+
+    compiled = opsapi.jit(pick, backend=backend_for(target))
+    assert_same_bits(compiled(x, flags), pick(x, flags))

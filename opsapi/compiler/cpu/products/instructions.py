@@ -78,19 +78,18 @@ class Windows:
         self._holding: dict[bytes, tuple[Value, dict[int, int]]] = {}
 
     def assembled(self, wanted: Any) -> Value:
-        """Return the elements at ``wanted[lane, term]``. A repeated term is padding."""
+        """Return the elements at ``wanted[lane, term]``."""
         if (key := wanted.tobytes()) in self._made:
             return self._made[key]
         flat = wanted.ravel()
-        needed = np.diff(wanted, prepend=wanted[:, :1] - 1).ravel() != 0
-        earlier, windows = [], _covering(flat, needed)
+        earlier, windows = [], _covering(flat, np.ones(len(flat), bool))
         if len(windows) > 2 and (found := self._holding.get(wanted[:, 0].tobytes())):
             picks = np.array([found[1].get(offset, -1) for offset in flat.tolist()])
-            if len(rest := _covering(flat, needed & (picks < 0))) + 1 < len(windows):
+            if len(rest := _covering(flat, picks < 0)) + 1 < len(windows):
                 earlier, windows = [(found[0], picks)], rest
         read = [(self._window(start, picks), picks) for start, picks in windows]
         self._made[key] = result = self._merged([*earlier, *read])
-        places = {int(flat[k]): int(k) for k in np.flatnonzero(needed)}
+        places = {offset: k for k, offset in enumerate(flat.tolist())}
         self._holding |= {term.tobytes(): (result, places) for term in wanted.T[1:]}
         return result
 
