@@ -247,4 +247,5 @@ class Program:
             self.xp.astype(x, self.xp.float32) if x.dtype == "float16" else x
         )
         weights = self.rng.integers(0, 4, (x.shape[-1], self.pick(LENGTHS)))
-        return x @ weights.astype(x.dtype)
+        # Unrounded, a float's sum could start from a fraction that is added to it.
+        return self.xp.trunc(x @ weights.astype(x.dtype))
