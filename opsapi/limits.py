@@ -21,8 +21,6 @@ TENSORS_HELD = 8
 """Tensors of the greatest allowed size whose values may be in memory at once."""
 WORK = 2**32
 """Multiply-adds and like steps of a model, however small its file and its inputs."""
-SPARSE_BYTES = 2**31
-"""Bytes of a sparse tensor, once it is dense."""
 LAYERS = 200_000
 """Operators or layers, with those of each call of a function or a subgraph."""
 ENTRIES = 1_000_000
@@ -54,9 +52,20 @@ def check_table(*shape: int) -> None:
         )
 
 
-def check_sparse(shape: tuple[int, ...], itemsize: int) -> None:
-    if (size := extent(shape) * itemsize) > SPARSE_BYTES:
-        raise ArgumentError(f"it unfolds to {size:,} bytes, {over('SPARSE_BYTES')}")
+def most_values(grown: int, /) -> int:
+    """Return the size that a tensor may have, where `GROWTH` allows it ``grown``."""
+    return min(max(grown, FREE_VALUES), VALUES)
+
+
+def check_values(shape: tuple[int, ...], most: int) -> None:
+    if (count := extent(shape)) > most:
+        excess = over("VALUES") if count > VALUES else over("GROWTH", most)
+        raise ArgumentError(f"a tensor of shape {shape} has {count:,} values, {excess}")
+
+
+def check_sparse(shape: tuple[int, ...], stored: int) -> None:
+    """Refuse a sparse tensor whose ``stored`` bytes unfold out of all proportion."""
+    check_values(shape, most_values(GROWTH * stored))
 
 
 def check_work(steps: int, given: int) -> None:

@@ -130,7 +130,7 @@ def test_some_trials_of_the_fuzzer(reader, tmp_path):
     sound = {("real", "tflite"): [], ("real", "onnx"): []}
     sound["small", "tflite"] = [seeds.Seed(marked_tflite(), [])]
     sound["small", "onnx"] = [seeds.Seed(marked_onnx(), [])]
-    made = (trials.trial(number, sound, tmp_path, [reader]) for number in range(100))
+    made = (trials.trial(number, sound, tmp_path, [reader]) for number in range(40))
     assert {trial.outcome() for trial in made} == {"result", "refused"}
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models.building import Graph, load, parsed
 
@@ -158,3 +159,34 @@ def test_the_page_has_every_limit():
     stated = {name: int(value.replace(",", "")) for name, value in rows}
     public = {n: v for n, v in vars(limits).items() if n.isupper() and n[0] != "_"}
     assert stated == public
+
+
+def test_tables_count_towards_total_memory(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_VALUES", 2**16)
+    monkeypatch.setattr(limits, "GROWTH", 1)
+    with pytest.raises(ModelError, match="TENSORS_HELD"):
+        load(built(lambda g, x: [g.Range(0, 2**16, 1) for _ in range(9)]))
+
+
+def test_a_sparse_tensor_unfolds_in_proportion():
+    model = built(lambda g, x: g.Add(x, "s"))
+    values, where = (
+        onnx.numpy_helper.from_array(X[0, 0, 0], "s"),
+        onnx.numpy_helper.from_array(ints(0, 1, 2, 3)),
+    )
+    model.graph.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(values, where, [2**28, 1])
+    )
+    with pytest.raises(ModelError, match="GROWTH"):
+        load(model)
+
+
+def test_an_external_file_is_not_read_again_and_again(tmp_path):
+    model = built(lambda g, x: g.Sum(*[X] * 17))
+    for tensor in model.graph.initializer:
+        onnx.external_data_helper.set_external_data(tensor, "weights")
+        tensor.ClearField("raw_data")
+    X.tofile(tmp_path / "weights")
+    (tmp_path / "model").write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match="read over 16 times"):
+        opsapi.load(tmp_path / "model")

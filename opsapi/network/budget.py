@@ -22,13 +22,9 @@ class Budget:
     def __init__(self, stored: int, fed: int, *, running: bool = False) -> None:
         self._stored, self._fed, self._running = stored, fed, running
         self._layers = self._work = self._held = 0
-        self._most = self._allowed(limits.GROWTH * (stored + fed))
+        self._most = limits.most_values(limits.GROWTH * (stored + fed))
         # Constants are folded at load, when the inputs' sizes are only the file's word.
-        self._most_folded = self._allowed(max(limits.GROWTH * stored, fed))
-
-    @staticmethod
-    def _allowed(values: int) -> int:
-        return min(max(values, limits.FREE_VALUES), limits.VALUES)
+        self._most_folded = limits.most_values(max(limits.GROWTH * stored, fed))
 
     def for_a_run(self) -> Budget:
         return Budget(self._stored, self._fed, running=True)
@@ -37,10 +33,7 @@ class Budget:
         """Count a layer, or refuse it."""
         for y in layer.outputs:
             most = self._most_folded if y.decided and not self._running else self._most
-            if (count := _values([y])) > most:
-                name = "VALUES" if count > limits.VALUES else "GROWTH"
-                excess = limits.over(name, None if name == "VALUES" else most)
-                raise ArgumentError(f"{y.info.spec} has {count:,} values, {excess}")
+            limits.check_values(y.shape if y.shaped else (), most)
         self._work += _work(layer)
         limits.check_work(self._work, self._stored + self._fed)
         if self._running:
@@ -50,6 +43,12 @@ class Budget:
             self._layers += 1
         if self._layers > limits.LAYERS:
             raise ArgumentError(f"the model's layers are {limits.over('LAYERS')}")
+
+    def hold(self, constant: Tensor) -> None:
+        """Count a constant that is too large to have been stored: a table, or zeros."""
+        if (count := _values([constant])) > 8 * self._stored:
+            self._held += count
+            self._check_held(self._held)
 
     def check_peak(self, layers: Sequence[Layer], outputs: Sequence[Tensor]) -> None:
         """Refuse layers that need too many results at once."""

@@ -98,7 +98,10 @@ class Network:
             if info is not None and info.spec != values.info.spec:
                 raise ArgumentError(f"{info} does not describe {values}")
             values, info = values.array, info or values.info
-        return self.label(Tensor(self, info, decided=True, stored=values), name=name)
+        tensor = Tensor(self, info, decided=True, stored=values)
+        if self.budget:
+            self.budget.hold(tensor)
+        return self.label(tensor, name=name)
 
     def zeros(self, info: TensorInfo, /) -> Tensor:
         """Add a constant whose stored values are all 0."""

@@ -1,6 +1,7 @@
 """Load and run mutated files, and count how each ends."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -56,6 +57,7 @@ def main():
     ):
         os.environ["OPSAPI_CACHE_DIR"] = scratch
         sound = seeds.gathered(folder, options.models)
+        gc.freeze()  # Or each collection would go through all the seeds.
         make = partial(
             trials.trial, seeds=sound, folder=folder, readers=options.readers
         )

@@ -17,6 +17,9 @@ from opsapi.errors import ArgumentError, ModelError
 from opsapi.network import Port
 from opsapi.quant import TensorInfo
 
+_MOST_READINGS = 16
+"""Of all of an external file, whose bytes several tensors may share."""
+
 
 def text(name: str | bytes) -> str:
     """Return a string of the file. One that is not UTF-8 comes as bytes."""
@@ -81,6 +84,7 @@ class Tensors:
         self._folders = folders
         self.external: list[bytes] = []
         """All that was read from other files."""
+        self._unread: dict[Path, int] = {}
 
     def dense(self, tensor: TensorProto) -> Array:
         """Return a tensor's values, read-only and in the type that the file has."""
@@ -96,7 +100,7 @@ class Tensors:
         values, where = self.dense(tensor.values), self.dense(tensor.indices)
         shape = tuple(tensor.dims)
         try:
-            limits.check_sparse(shape, values.dtype.itemsize)
+            limits.check_sparse(shape, values.nbytes)
             result = np.zeros(shape, values.dtype)
             if where.ndim == 2:
                 where = np.ravel_multi_index(tuple(where.T), shape)
@@ -136,6 +140,10 @@ class Tensors:
         length = int(fields.get("length", left if size is None else size))
         if int(offset) < 0 or not 0 <= length <= left:
             raise ValueError(f"{path.name!r} has no {length} bytes at offset {offset}")
+        allowed = self._unread.get(path, _MOST_READINGS * path.stat().st_size)
+        if length > allowed:
+            raise ValueError(f"{path.name!r} is read over {_MOST_READINGS} times")
+        self._unread[path] = allowed - length
         with path.open("rb") as file:
             file.seek(int(offset))
             self.external.append(file.read(length))

@@ -14,8 +14,6 @@ from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.container import Entry, Level, Sparsity
 from opsapi.quant import TensorInfo
 
-"""The most that a sparse tensor may unfold to."""
-
 
 def obstacle(entry: Entry) -> str | None:
     """Name the feature, if any, that keeps a tensor from being read."""
@@ -107,7 +105,7 @@ def _stored(entry: Entry, count: int) -> Array:
 
 def _densified(entry: Entry, sparsity: Sparsity, info: TensorInfo) -> Array:
     """Unfold a sparse tensor. As in LiteRT, what is left out is code 0."""
-    limits.check_sparse(info.shape, info.dtype.itemsize)
+    limits.check_sparse(info.shape, entry.data.size)
     sizes, steps = _walk(sparsity, info.shape)
     places = np.zeros(1, np.int64)
     for level, size, step in zip(sparsity.levels, sizes, steps, strict=True):
