@@ -189,6 +189,9 @@ def _of_integers(node: Node, args: list[Range]) -> Range | None:
             values = [x + (y if node.op == "add" else -y) for x, y in corners]
         case "mul":
             values = [x * y for x, y in corners]
+        case "high":
+            ends = itertools.product(*((r.low, r.high) for r in args))
+            values = [x * y + z >> 32 for x, y, z in ends]
         case "shl" | "shr" if b.low >= 0 and b.high < 64:
             values = [x << y if node.op == "shl" else x >> y for x, y in corners]
         case "quot" if b.low > 0:
