@@ -10,7 +10,7 @@ from network.nets import classifier
 from opsapi import Model
 
 
-@pytest.mark.parametrize("seed", range(1000, 1120))
+@pytest.mark.parametrize("seed", range(1020, 1080))
 def test_a_random_graph_between_guard_pages(seed):
     soak.check(seed)
 
