@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from fuzzing import caps, readers, seeds, trials
 from models import test_control
-from onnx_models.building import Graph, load
+from onnx_models.building import Graph, load, parsed
 from stand_in import StandInBackend
 
 import opsapi
 from benchmarks.tflite_model import pack
-from opsapi import ArgumentError, BackendError, ModelError
+from opsapi import ArgumentError, BackendError, ModelError, workloads
 from opsapi.compiler import llvm
 
 MARK = "zq_from_the_file"
@@ -91,6 +91,22 @@ def test_a_message_is_one_short_line_whatever_it_quotes():
     with pytest.raises(ModelError, match=r"not supported: \\x1b\[2J\\nxx") as caught:
         load(g.model())
     assert len(str(caught.value)) <= 2000
+
+
+def test_a_name_in_a_function_that_is_no_utf8():
+    model = parsed("""
+        g (float[2] x) => (float[2] y) { y = my.F<slope = 0.5>(x) }
+        <domain: "my", opset_import: ["": 21]>
+        F <slope> (x) => (y) { y = LeakyRelu<alpha: float = @slope>(x) }
+    """)
+    with pytest.raises(ModelError, match="no attribute"):
+        opsapi.load(model.SerializeToString().replace(b"alpha", b"a\x80pha"))
+
+
+def test_padding_to_a_shape_that_no_array_has():
+    layer = workloads.Pad(padding=[(2**31 - 1, 0)] * 3)
+    with pytest.raises(opsapi.DescriptorError, match="no array has shape"):
+        layer.infer(opsapi.TensorInfo((0, 2, 2), "float32"))
 
 
 @pytest.fixture

@@ -49,7 +49,8 @@ from opsapi.arrays import (
 from opsapi.arrays.rounding import TIES, Ties, to_integer
 from opsapi.arrays.scaling import Scaling, scaled
 from opsapi.compiler.index import Index, Var, flatten, unflatten, variables
-from opsapi.errors import TraceError
+from opsapi.errors import ArgumentError, TraceError
+from opsapi.limits import extent
 
 
 def _scale(x: Any, *line: Any) -> Any:
@@ -141,6 +142,12 @@ def full(shape: Shape, value: Any, dtype: DType) -> Node:
     return broadcast(constant(value, dtype), shape)
 
 
+def _spread(values: Any, shape: Shape) -> Node:
+    if extent(shape) * values.itemsize >= 2**63:
+        raise ArgumentError(f"no array has shape {shape}: the limit is 2**63 bytes")
+    return constant(np.broadcast_to(values, shape))
+
+
 def compact(node: Node) -> Any:
     """Return a constant's values, with length 1 along the axes it was broadcast on."""
     values = node.detail
@@ -229,7 +236,7 @@ def broadcast(source: Node, shape: Shape) -> Node:
     if source.shape == shape:
         return source
     if source.op == "constant":
-        return constant(np.broadcast_to(source.detail, shape))
+        return _spread(source.detail, shape)
     own = [axis.index for axis in axes_of(shape)]
     return view(source, shape, broadcast_indices(own, source.shape))
 

@@ -148,6 +148,6 @@ def _substitute(
                 _substitute(attribute.g.node, given)
             elif reference in given:
                 attribute.CopyFrom(given[reference])
-                attribute.name = name
+                attribute.name = text(name)
             else:
                 del node.attribute[k]
