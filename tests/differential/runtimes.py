@@ -57,6 +57,9 @@ def trace(runtime, model, calls, outputs, tensors=(), signature=None):
 
 
 def _in_child(runtime, *question):
+    from opsapi.testing import require  # The child, which runs this file, needs none.
+
+    require(runtime, missing(runtime))
     child = _child(PACKAGES[runtime])
     pickle.dump((runtime, *question), child.stdin)
     child.stdin.flush()
