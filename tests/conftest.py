@@ -1,9 +1,13 @@
 import os
+from importlib.util import find_spec
 
 from stand_in import StandInBackend
 
 from opsapi.backends import CpuBackend, EagerBackend
 from opsapi.testing import backend_fixture
+
+# Its files are made with LiteRT's schema.
+collect_ignore = [] if find_spec("ai_edge_litert") else ["test_bad_files.py"]
 
 COMPILERS = {
     "cpu": "cpu",
