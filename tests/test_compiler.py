@@ -20,7 +20,7 @@ from opsapi import (
     workloads,
 )
 from opsapi.arrays import FLOAT32, INT32, Spec, namespace
-from opsapi.backends import get_backend
+from opsapi.backends import CpuBackend, get_backend
 from opsapi.compiler import compile_function
 from opsapi.compiler.cuda import tiling
 from opsapi.compiler.cuda.targets import ARCHITECTURES, CudaTarget
@@ -136,7 +136,9 @@ def test_scratch_is_shared_by_lifetime():
         return x
 
     x = np.ones(100_000, "f4")
-    kernels, _, scratch, *_ = jit(smooth).explain(x).split()
+    kernels, _, scratch, *_ = (
+        jit(smooth, backend=CpuBackend(threads=1)).explain(x).split()
+    )
     assert int(kernels) > 3
     assert int(scratch) < 2.01 * x.nbytes
 

@@ -265,3 +265,13 @@ def test_picks_that_are_known_to_be_bits(target):
 
     compiled = opsapi.jit(pick, backend=backend_for(target))
     assert_same_bits(compiled(x, flags), pick(x, flags))
+
+
+def test_a_folded_product_keeps_every_term():
+    def product(x):
+        xp = opsapi.arrays.namespace(x)
+        return x + xp.full((1, 2), np.inf, dtype=x.dtype) @ xp.asarray(
+            [[2], [-1]], dtype=x.dtype
+        )
+
+    assert np.isnan(opsapi.jit(product)(np.ones((1, 1), "float32"))).all()

@@ -357,9 +357,9 @@ def dot(a: Node, b: Node, axes: Sequence[int]) -> Node:
     if a.op == b.op == "constant":
         kept = [axis for axis in range(len(shape)) if axis not in axes]
         every = list(range(len(shape)))
-        return constant(
-            np.einsum(a.detail, every, b.detail, every, kept).reshape(shape)
-        )
+        # NumPy would take a repeated factor out of the sum, and lose inf - inf.
+        left, right = (np.ascontiguousarray(side.detail) for side in (a, b))
+        return constant(np.einsum(left, every, right, every, kept).reshape(shape))
     return Node("dot", shape, a.dtype, (a, b), axes)
 
 
