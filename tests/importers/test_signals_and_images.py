@@ -17,6 +17,11 @@ def test_rfft2d_cuts_or_pads(lengths):
     check(operator("RFFT2D", x, fixed(lengths), gives=blank("complex64")), close=True)
 
 
+def test_a_vast_transform_is_refused_before_its_tables_are_made():
+    x, lengths = drawn((2, 3, 13)), fixed([4, 2**26])
+    refused("FREE_VALUES", operator("RFFT2D", x, lengths, gives=blank("complex64")))
+
+
 def test_a_spectrum_is_reshaped_and_measured():
     spectrum = operator(
         "RFFT2D", drawn((3, 1, 64)), fixed([1, 64]), gives=blank("complex64")

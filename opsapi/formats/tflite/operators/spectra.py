@@ -19,6 +19,7 @@ _MEL_FLOOR = 1e-12
 def _rfft2d(op: Node) -> Results:
     x, lengths = op.inputs(2)
     height, width = op.integers(op.reshaped(lengths, (2,)))
+    check_table(16, max(height, width))  # The tables of its factors.
     layer = workloads.Dft(axis=-2, length=width, onesided=True)
     rows = op.step(layer, steps.column(op, x))
     if rows.shape[-3:-2] == (height,) == (1,):
