@@ -128,3 +128,9 @@ def test_numpy_rescales_large_arrays_in_blocks(rule, oracle, channels):
     expected = np.vectorize(oracle)(*(a.astype(object) for a in (x, m, e)))
     by = quant.Multiplier(m.squeeze(), e.squeeze())
     assert np.array_equal(rule(x, by), expected)
+
+
+def test_a_huge_multiplier_leaves_the_other_channels_their_range():
+    by = quant.Multiplier.of([2.0**25, 2.0**-20])
+    x = np.array([1, 2**45 + 2**20])
+    assert quant.single_rounding(x, by).tolist() == [2**25, 2**25 + 1]

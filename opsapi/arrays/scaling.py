@@ -26,7 +26,8 @@ class Scaling:
         self.residents = list(map(Resident, self.parts))
         self.minds_sign = bool(np.any(offset != below))
         self.shrinks = bool(np.all(np.abs(factor) < 1 << self.parts[1]))
-        self.low_bits = int(np.min(bits, initial=16))
+        cut = np.minimum(self.parts[1], 16)
+        self.low_bits = Resident(cut if np.any(cut < 16) else np.asarray(16, INT64))
 
 
 @Primitive
@@ -35,13 +36,14 @@ def scaled(x: Array, /, *, by: Scaling) -> Array:
     factor, bits, offset, below = (part.beside(x) for part in by.residents)
     if by.minds_sign:
         offset = offset + astype(x < 0, INT64) * (below - offset)
-    wide, cut = astype(x, INT64), by.low_bits
+    wide = astype(x, INT64)
     if limits(dtype_of(x))[1] < 2**31:
         result = (wide * factor + offset) >> bits
         return astype(result, INT32) if by.shrinks else saturated(result)
     # The product would overflow, so the lower bits are multiplied on their own.
-    wide = clamp(wide, -(2 ** (31 + cut)), 2 ** (31 + cut))
-    low = ((wide & (2**cut - 1)) * factor + offset) >> cut
+    cut = by.low_bits.beside(x)
+    wide = clamp(wide, -(2**31 << cut), 2**31 << cut)
+    low = ((wide & ((1 << cut) - 1)) * factor + offset) >> cut
     return saturated(((wide >> cut) * factor + low) >> (bits - cut))
 
 

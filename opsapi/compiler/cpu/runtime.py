@@ -102,12 +102,12 @@ class LoadedProgram:
     def _in_turn(self, arrays: Sequence[Array], count: int) -> None:
         threads, room = self._threads, self.program.serial.scratch_bytes + _SLACK
         batch = Batch(arrays, self._serial, self._constants, threads, room)
-        start, size = 0, 8 * threads
+        start, size = 0, threads
         while start < count:
             seconds = _timed(partial(batch.run, start, min(start + size, count)))
             start, size = (
                 start + size,
-                size * (4 if 4 * seconds < _BATCH_SECONDS else 1),
+                size * max(int(_BATCH_SECONDS / seconds), 1),
             )
 
     def kernel_times(self, inputs: Arrays, rounds: int = 9) -> list[tuple[str, float]]:
