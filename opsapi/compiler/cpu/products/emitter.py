@@ -16,6 +16,7 @@ from opsapi.compiler.cpu.products.tile import Lanes, Step, TileEmitter
 from opsapi.compiler.emit.builder import Value
 from opsapi.compiler.schedule.ir import Tile
 
+_AHEAD = 16 << 10
 _CHAINS = 8
 """The float sums that must be under way at once, to hide their latency."""
 
@@ -56,6 +57,7 @@ class _Matrix(TileEmitter):
                 self.left.offsets(rows, step),
                 self.right.offsets(starts, step),
             )
+            self._prefetch(rights)
             for i, j in pairs:
                 terms = self.left.read(int(lefts[i]), shape.spread, self.element)
                 left = self.b.shuffle(terms, repeated.tolist())
@@ -68,6 +70,13 @@ class _Matrix(TileEmitter):
         for _ in range(shape.spread.bit_length() - 1):
             lanes, sums = self._folded(lanes, sums)
         yield lanes, sums
+
+    def _prefetch(self, offsets: Any) -> None:
+        """Ask early for large weights. With the widest registers it gains nothing."""
+        buffer, per_line = self.right.buffer, 64 // self.emitter.unit.bytes
+        if per_line > 1 and buffer.space == "constant" and buffer.nbytes > 4 * _AHEAD:
+            for offset in offsets[::per_line] + _AHEAD // buffer.dtype.itemsize:
+                self.b.prefetch(self.right.address(int(offset)), write=False)
 
     def _share_registers(self, rows: int, vectors: int) -> None:
         """Keep constants in registers while there is room: a spill costs a copy."""
