@@ -10,7 +10,7 @@ from opsapi.compiler.schedule.footprints import Footprint, Span
 from opsapi.compiler.schedule.ir import Buffer, Kernel
 from opsapi.compiler.schedule.strips import Band, Flow
 
-_CYCLES_PER_THREAD = 4000
+_CYCLES_PER_THREAD = 12000
 """Less work than this does not repay handing it to another thread."""
 _MEETING_CYCLES = 3500
 _CALL_CYCLES = 40
