@@ -16,11 +16,9 @@ from opsapi.arrays import (
     BOOL,
     INT32,
     Array,
-    Resident,
     Shape,
     astype,
     checks,
-    clamp,
     divide,
     dtype_of,
     filled,
@@ -32,7 +30,8 @@ from opsapi.arrays import (
 from opsapi.arrays.loops import Arrays
 from opsapi.errors import ArgumentError
 from opsapi.ops import reproducible
-from opsapi.ops.common import operator, reals
+from opsapi.ops.common import operator, positions, reals
+from opsapi.ops.suppression import intersection_over_union
 
 __all__ = ["detection_post_process"]
 
@@ -209,9 +208,9 @@ def _greedy(
         gone = xp.take_along_axis(struck, label[:, :, None], axis=1)[:, 0, :]
         left = xp.where(gone, -math.inf, _eligible(column, options))
         anchor, own = xp.argmax(left, axis=1, keepdims=True), is_class(label)
-        hit = is_anchor(anchor) | (
-            _overlaps(corners, anchor) > float(options.iou_threshold)
-        )
+        picked = [xp.take_along_axis(corner, anchor, axis=1) for corner in corners]
+        overlap = intersection_over_union(picked, corners)
+        hit = is_anchor(anchor) | (overlap > float(options.iou_threshold))
         runner_up = xp.max(xp.where(hit, -math.inf, left), axis=1, keepdims=True)
         taken = taken + astype(own, INT32)
         after = xp.where(own, runner_up, best)
@@ -229,24 +228,8 @@ def _greedy(
 
 def _marker(length: int, like: Array) -> Callable[[Array], Array]:
     """Return the function that turns a last axis of one position into a mask."""
-    positions = Resident(np.arange(length, dtype=INT32)).beside(like)
-    return lambda position: astype(position, INT32) == positions
-
-
-def _overlaps(corners: Arrays, anchor: Array) -> Array:
-    """Return every box's intersection over union with one. An empty box meets none."""
-    xp = namespace(anchor)
-    one = [xp.take_along_axis(corner, anchor, axis=1) for corner in corners]
-    height, width = (
-        clamp(
-            xp.minimum(one[k + 2], corners[k + 2]) - xp.maximum(one[k], corners[k]),
-            0.0,
-            math.inf,
-        )
-        for k in (0, 1)
-    )
-    own, others = ((box[2] - box[0]) * (box[3] - box[1]) for box in (one, corners))
-    return divide(height * width, own + others - height * width)
+    places = positions(length, 0, 1, beside=like)
+    return lambda position: astype(position, INT32) == places
 
 
 def _ranking(scores: Array, count: int) -> Array:

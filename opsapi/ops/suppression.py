@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from opsapi.arrays import (
     INT32,
@@ -95,15 +96,29 @@ def _check_shapes(boxes: Array, scores: Array, numbers: list[Array]) -> None:
 
 
 def overlaps(boxes: Array, picked: Array) -> Array:
-    """Return the intersections over union (B, C, N). An empty box meets none."""
-    xp, pairs = namespace(boxes), (boxes[:, None, :, :], picked[:, :, None, :])
-    shared, areas = 1.0, [1.0, 1.0]
-    for k in (0, 1):
-        lows = [xp.minimum(box[..., k], box[..., k + 2]) for box in pairs]
-        highs = [xp.maximum(box[..., k], box[..., k + 2]) for box in pairs]
-        shared = shared * clamp(xp.minimum(*highs) - xp.maximum(*lows), 0.0, math.inf)
-        areas = [areas[n] * (highs[n] - lows[n]) for n in (0, 1)]
-    return xp.where(shared > 0, divide(shared, areas[0] + areas[1] - shared), 0.0)
+    """Compare boxes (B, N, 4) with picks (B, C, 4), by any two opposite corners."""
+    xp = namespace(boxes)
+    first, second = (
+        [
+            end(box[..., k], box[..., k + 2])
+            for end in (xp.minimum, xp.maximum)
+            for k in (0, 1)
+        ]
+        for box in (boxes[:, None, :, :], picked[:, :, None, :])
+    )
+    return intersection_over_union(first, second)
+
+
+def intersection_over_union(a: Sequence[Array], b: Sequence[Array]) -> Array:
+    """Compare boxes given as ymin, xmin, ymax and xmax. An empty box meets none."""
+    xp = namespace(*a, *b)
+    height, width = (
+        clamp(xp.minimum(a[k + 2], b[k + 2]) - xp.maximum(a[k], b[k]), 0.0, math.inf)
+        for k in (0, 1)
+    )
+    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    shared = height * width
+    return xp.where(shared > 0, divide(shared, first + second - shared), 0.0)
 
 
 def _decayed(scores: Array, overlap: Array, sigma: Array) -> Array:
