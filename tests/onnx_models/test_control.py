@@ -117,6 +117,13 @@ def test_a_bad_function_is_refused(calls, message):
         load(model)
 
 
+def test_two_initializers_of_one_name_are_refused():
+    model = parsed("""g (float[1] x) => (float[1] y)
+        <float[1] w = {1}, float[1] w = {2}> { y = Add(x, w) }""")
+    with pytest.raises(ModelError, match="initializers need names of their own"):
+        load(model)
+
+
 @pytest.mark.parametrize("split", [None, 2, [1, 2]])
 def test_sequences_within_a_graph(split):
     g = Graph()

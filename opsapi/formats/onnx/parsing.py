@@ -72,6 +72,8 @@ class Parser:
         constants = {text(x.name): self._tensors.dense(x) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
             constants[text(sparse.values.name)] = self._tensors.sparse(sparse)
+        if len(constants) < len(graph.initializer) + len(graph.sparse_initializer):
+            raise ModelError("a graph's initializers need names of their own")
         inputs = tuple(n for n in _names(graph.input) if n not in constants)
         outputs, given = _names(graph.output), {*inputs, *constants}
         operators = [self._operator(n, k, scope) for k, n in enumerate(graph.node)]
