@@ -24,7 +24,8 @@ def test_importing_loads_nothing_heavy():
     code = """
 import sys, numpy, opsapi
 def heavy():
-    return sorted({"torch", "jax", "cupy", "llvmlite", "pytest"} & set(sys.modules))
+    names = {"torch", "jax", "cupy", "llvmlite", "ml_dtypes", "pytest"}
+    return sorted(names & set(sys.modules))
 arguments = opsapi.workloads.Dequantize(), [opsapi.TensorInfo((2,), "int8", scale=1)]
 opsapi.Workload(*arguments, backend="numpy").execute(numpy.ones(2, "int8"))
 work = opsapi.Workload(*arguments)

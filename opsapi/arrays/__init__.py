@@ -2,7 +2,6 @@
 
 from opsapi.arrays import checks
 from opsapi.arrays.dtypes import (
-    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
@@ -15,6 +14,7 @@ from opsapi.arrays.dtypes import (
     Spec,
     as_dtype,
     dtype_of,
+    is_bfloat16,
     is_float,
     is_integer,
     limits,
@@ -57,7 +57,6 @@ from opsapi.arrays.products import dot
 from opsapi.arrays.rounding import Ties, nearest, to_integer
 
 __all__ = [
-    "BFLOAT16",
     "BOOL",
     "FLOAT16",
     "FLOAT32",
@@ -87,6 +86,7 @@ __all__ = [
     "extreme",
     "filled",
     "is_array",
+    "is_bfloat16",
     "is_float",
     "is_integer",
     "library",

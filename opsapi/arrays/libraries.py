@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from opsapi.arrays.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, Shape, dtype_of
+from opsapi.arrays.dtypes import FLOAT32, FLOAT64, DType, Shape, dtype_of
 from opsapi.errors import ArgumentTypeError
 
 Array: TypeAlias = Any
@@ -94,7 +94,7 @@ def native_dtype(name: str, dtype: DType, /) -> Any:
     if name == "jax" and dtype.itemsize == 8 and not _jax_has_64_bits():
         raise ArgumentTypeError(f"this needs {dtype}: turn on JAX's jax_enable_x64")
     try:
-        return getattr(module(name), "bfloat16" if dtype == BFLOAT16 else dtype.name)
+        return getattr(module(name), dtype.name)
     except AttributeError:
         raise ArgumentTypeError(f"{name} has no {dtype}") from None
 

@@ -10,7 +10,7 @@ import array_api_compat as compat
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from opsapi.arrays.dtypes import BFLOAT16, INT16, Spec, dtype_of
+from opsapi.arrays.dtypes import INT16, Spec, dtype_of, is_bfloat16
 from opsapi.arrays.libraries import TRACED, Array, library, module, native_dtype
 from opsapi.errors import ArgumentTypeError
 
@@ -97,7 +97,7 @@ def move(x: Array, place: Place, /) -> Array:
     if source.library == TRACED:
         raise ArgumentTypeError("a traced array has no values yet; use opsapi.ops")
     dtype = dtype_of(x)
-    if dtype == BFLOAT16:  # The libraries exchange it only as bits.
+    if is_bfloat16(dtype):  # The libraries exchange it only as bits.
         bits = move(x.view(native_dtype(source.library, INT16)), place)
         return bits.view(native_dtype(place.library, dtype))
     wanted = native_dtype(place.library, dtype)

@@ -21,7 +21,7 @@ from opsapi.network.source import Source
 from opsapi.quant import Arithmetic
 
 _IMPORTED = time.time()
-_LIBRARIES = ("numpy", "ml_dtypes", "array_api_compat")
+_LIBRARIES = ("numpy", "array_api_compat")
 _MARGIN = 2
 """Seconds by which a source file must be older than this import, to be what runs."""
 

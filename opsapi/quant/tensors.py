@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from opsapi.arrays import (
@@ -203,7 +202,8 @@ class Constant:
         zero_point: Any = 0,
         axis: int | None = None,
     ) -> None:
-        bits = 4 if getattr(array, "dtype", None) is np.dtype(ml_dtypes.int4) else None
+        kind = getattr(getattr(array, "dtype", None), "type", object)
+        bits = 4 if kind.__name__ == "int4" else None
         values = np.asarray(array).astype(np.int8) if bits else _on_host(array)
         self.array = values if _frozen(values) else np.array(values, order="C")
         self.array.flags.writeable = False

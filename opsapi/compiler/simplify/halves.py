@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opsapi.arrays import BFLOAT16, FLOAT16, FLOAT32, INT32
+from opsapi.arrays import FLOAT16, FLOAT32, INT32
 from opsapi.compiler.graph import Node
 from opsapi.compiler.simplify.ranges import Ranges
 from opsapi.compiler.simplify.rewriting import Rule
@@ -13,18 +13,18 @@ from opsapi.compiler.trace.elementwise import cast, isnan, minimum, where
 def expand_halves(keep_float16: bool) -> Rule:
     """Make the rule that spells out these casts; float16 only if the target must."""
     expansions = {
-        (BFLOAT16, FLOAT32): _from_bfloat16,
-        (FLOAT32, BFLOAT16): _to_bfloat16,
+        ("bfloat16", "float32"): _from_bfloat16,
+        ("float32", "bfloat16"): _to_bfloat16,
     }
     if not keep_float16:
         expansions |= {
-            (FLOAT16, FLOAT32): _from_float16,
-            (FLOAT32, FLOAT16): _to_float16,
+            ("float16", "float32"): _from_float16,
+            ("float32", "float16"): _to_float16,
         }
 
     def rule(node: Node, _: Ranges) -> Node | None:
         if node.op == "cast" and (
-            expand := expansions.get((node.args[0].dtype, node.dtype))
+            expand := expansions.get((node.args[0].dtype.name, node.dtype.name))
         ):
             return expand(Tracer(node.args[0])).node
         return None
@@ -43,7 +43,7 @@ def _from_bfloat16(x: Tracer) -> Tracer:
 
 def _to_bfloat16(x: Tracer) -> Tracer:
     bits = where(isnan(x), 0x7FC0, _drop_bits(bitcast(x, "uint32"), 16))
-    return bitcast(cast(bits, "uint16"), BFLOAT16)
+    return bitcast(cast(bits, "uint16"), "bfloat16")
 
 
 def _from_float16(x: Tracer) -> Tracer:

@@ -3,8 +3,9 @@
 # ruff: noqa: F401
 
 from math import e, inf, nan, pi
-from typing import NoReturn
+from typing import Any
 
+from opsapi.arrays import as_dtype as _as_dtype
 from opsapi.arrays import checks as _checks
 from opsapi.arrays.dtypes import NAMED as _NAMED
 from opsapi.compiler.trace.array import NotInTheStandard, result_type
@@ -155,7 +156,9 @@ broadcast_shapes = _checks.broadcast
 globals().update(_NAMED)  # The data types, from bool to float64.
 
 
-def __getattr__(name: str) -> NoReturn:
+def __getattr__(name: str) -> Any:
+    if name == "bfloat16":
+        return _as_dtype(name)
     raise NotInTheStandard(
         f"{name!r} cannot be compiled: tracing offers the array API without sorting, "
         "shapes that depend on data, complex numbers, and the linalg and fft extensions"

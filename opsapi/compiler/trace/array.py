@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opsapi.arrays import (
-    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
@@ -20,6 +19,7 @@ from opsapi.arrays import (
     Shape,
     as_dtype,
     is_array,
+    is_bfloat16,
     is_float,
     is_integer,
     limits,
@@ -219,7 +219,7 @@ def lift(x: Any, dtype: DType | None = None) -> Node:
 
 def _from_python(x: Any, dtype: DType | None) -> Any:
     try:
-        return np.array(x, dtype if dtype != BFLOAT16 else None)
+        return np.array(x, None if dtype is None or is_bfloat16(dtype) else dtype)
     except (OverflowError, ValueError) as error:
         raise ArgumentError(
             f"{x!r:.60} does not fit {dtype or 'an array'}: {error}"
@@ -232,10 +232,11 @@ def result_type(*operands: Any) -> DType:
     types = {
         as_dtype(x.dtype if is_array(x) else x) for x in operands if not is_number(x)
     }
-    if BFLOAT16 not in types:
+    brain = set(filter(is_bfloat16, types))
+    if not brain:
         return as_dtype(np.result_type(*types, *numbers))
-    others = np.result_type(BOOL, *types - {BFLOAT16})
-    return BFLOAT16 if others.itemsize == 1 else np.result_type(FLOAT32, others)
+    others = np.result_type(BOOL, *types - brain)
+    return brain.pop() if others.itemsize == 1 else np.result_type(FLOAT32, others)
 
 
 def promoted(*operands: Any, real: DType | None = None) -> list[Node]:

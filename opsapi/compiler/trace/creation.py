@@ -8,11 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opsapi.arrays import (
-    BFLOAT16,
     FLOAT16,
     FLOAT64,
     INT64,
@@ -21,6 +19,7 @@ from opsapi.arrays import (
     as_dtype,
     checks,
     is_array,
+    is_bfloat16,
 )
 from opsapi.arrays.dtypes import NAMED
 from opsapi.compiler import graph
@@ -121,6 +120,8 @@ def _type_of(x: Any) -> DType:
 
 
 def finfo(type: Any, /) -> Any:
+    import ml_dtypes
+
     return ml_dtypes.finfo(_type_of(type))  # type: ignore[no-untyped-call]
 
 
@@ -137,7 +138,8 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         return any(isdtype(dtype, one) for one in kind)
     if not isinstance(kind, str):
         return as_dtype(dtype) == as_dtype(kind)
-    return np.isdtype(FLOAT16 if dtype == BFLOAT16 else as_dtype(dtype), kind)
+    dtype = as_dtype(dtype)
+    return np.isdtype(FLOAT16 if is_bfloat16(dtype) else dtype, kind)
 
 
 class Info:

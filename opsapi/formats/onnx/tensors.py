@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opsapi import limits
 from opsapi.arrays import BOOL, FLOAT32, Array, DType
-from opsapi.arrays.dtypes import NAMED
+from opsapi.arrays.dtypes import NAMED, is_bfloat16
 from opsapi.errors import ArgumentError, ModelError
 from opsapi.network import Port
 from opsapi.quant import TensorInfo
@@ -46,7 +46,7 @@ def data_type(code: int) -> DType:
 
 def narrow(dtype: DType) -> bool:
     """Tell whether a type is an integer under 8 bits, or a float under 16."""
-    return dtype.name not in NAMED
+    return not (dtype.name in NAMED or is_bfloat16(dtype))
 
 
 def widened(dtype: DType) -> DType:

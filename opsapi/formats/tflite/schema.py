@@ -33,7 +33,7 @@ TYPE_CODES = numbered(tflite.TensorType) | {
 DTYPES: dict[str, DType] = {
     name: as_dtype(name.lower())
     for name in (
-        *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64"),
+        *("BOOL", "FLOAT16", "FLOAT32", "FLOAT64"),
         *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
     )
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opsapi import limits
-from opsapi.arrays import FLOAT32, Array, DType, Shape, is_integer, quietly
+from opsapi.arrays import FLOAT32, Array, DType, Shape, as_dtype, is_integer, quietly
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.container import Entry, Level, Sparsity
@@ -17,7 +17,12 @@ from opsapi.quant import TensorInfo
 
 def obstacle(entry: Entry) -> str | None:
     """Name the feature, if any, that keeps a tensor from being read."""
-    if entry.unsupported or entry.type in (*schema.DTYPES, *schema.COMPLEX, "RESOURCE"):
+    if entry.unsupported or entry.type in (
+        *schema.DTYPES,
+        *schema.COMPLEX,
+        "BFLOAT16",
+        "RESOURCE",
+    ):
         return entry.unsupported
     if entry.type in schema.PACKED:
         return None if is_constant(entry) else f"{entry.type} other than in weights"
@@ -29,6 +34,8 @@ def dtype_of(entry: Entry) -> DType:
         return schema.COMPLEX[entry.type]
     if entry.type in schema.PACKED:
         return schema.PACKED[entry.type][0]
+    if entry.type == "BFLOAT16":
+        return as_dtype("bfloat16")
     if entry.type not in schema.DTYPES:
         raise ArgumentError(f"{entry} must hold numbers, but has type {entry.type}")
     return schema.DTYPES[entry.type]

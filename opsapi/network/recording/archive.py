@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import BFLOAT16, Array
+from opsapi.arrays import Array, is_bfloat16
 from opsapi.errors import ArgumentError, OpsapiError
 from opsapi.files import (
     NPY_DAMAGE,
@@ -96,7 +96,7 @@ class Archive:
         """
         with self._folder(folder, "npy") as draft:
             for name, array in self.arrays.items():
-                bits = array.view(np.uint16) if array.dtype == BFLOAT16 else array
+                bits = array.view(np.uint16) if is_bfloat16(array.dtype) else array
                 np.save(draft / f"{name}.npy", np.require(bits, None, "C"))
 
     def export_hex(self, folder: PathLike, /) -> None:
@@ -203,7 +203,7 @@ def _array(path: Path, info: TensorInfo) -> Array:
         mapped = np.lib.format.open_memmap(path, "r")
     except NPY_DAMAGE as error:
         raise ArgumentError(f"{path.name}: {error}") from None
-    array = mapped.view(BFLOAT16) if info.dtype == BFLOAT16 else mapped
+    array = mapped.view(info.dtype) if is_bfloat16(info.dtype) else mapped
     if (array.shape, array.dtype) != info.spec:
         raise ArgumentError(f"{path.name} does not hold {info.spec}")
     return read_only(np.array(array))
