@@ -52,7 +52,11 @@ def non_max_suppression(
     most = checks.integer("max_boxes", max_boxes, least=0)
     checks.flag("inclusive", inclusive)
     given = reals(
-        scores, boxes, iou_threshold, score_threshold, *[sigma][: sigma is not None]
+        scores,
+        boxes,
+        iou_threshold,
+        score_threshold,
+        *([] if sigma is None else [sigma]),
     )
     xp = namespace(*given)
     left, corners, *numbers = map(xp.asarray, given)
@@ -60,11 +64,13 @@ def non_max_suppression(
     limit, least, *spread = (xp.reshape(number, ()) for number in numbers)
     steps = min(most, left.shape[2]) if 0 not in left.shape else 0
     places = positions(left.shape[2], 0, 1, beside=left)
+    sides = edges(corners[:, None, :, :])
 
     def step(state: Arrays, _: Arrays) -> tuple[Arrays, Arrays]:
         live = xp.where(state[0] > least, state[0], -math.inf)
         pick = astype(xp.argmax(live, axis=2), INT32)
-        overlap = overlaps(corners, gather(corners, pick, axis=1, batch_dims=1))
+        picked = gather(corners, pick, axis=1, batch_dims=1)
+        overlap = intersection_over_union(sides, edges(picked[:, :, None, :]))
         struck = overlap >= limit if inclusive else overlap > limit
         after = _decayed(live, overlap, *spread) if spread else live
         after = xp.where(struck | (places == pick[..., None]), -math.inf, after)
@@ -95,18 +101,14 @@ def _check_shapes(boxes: Array, scores: Array, numbers: list[Array]) -> None:
         raise ArgumentError("each threshold, and sigma, must be a single number")
 
 
-def overlaps(boxes: Array, picked: Array) -> Array:
-    """Compare boxes (B, N, 4) with picks (B, C, 4), by any two opposite corners."""
+def edges(boxes: Array) -> list[Array]:
+    """Return ymin, xmin, ymax and xmax, of boxes (..., 4) with two opposite corners."""
     xp = namespace(boxes)
-    first, second = (
-        [
-            end(box[..., k], box[..., k + 2])
-            for end in (xp.minimum, xp.maximum)
-            for k in (0, 1)
-        ]
-        for box in (boxes[:, None, :, :], picked[:, :, None, :])
-    )
-    return intersection_over_union(first, second)
+    return [
+        end(boxes[..., k], boxes[..., k + 2])
+        for end in (xp.minimum, xp.maximum)
+        for k in (0, 1)
+    ]
 
 
 def intersection_over_union(a: Sequence[Array], b: Sequence[Array]) -> Array:

@@ -247,10 +247,12 @@ def grid(rng):
 
 
 def suppression(rng):
-    boxes = np.float32(rng.integers(1, 9, (2, 70, 4)))
-    scores = np.float32(rng.permutation(420).reshape(2, 3, 70) / 420)
+    """A class may span several blocks of candidates, or share one. Scores may tie."""
+    count, levels = pick(rng, 9, 70, 128, 400), pick(rng, 7, 10**6)
+    boxes = np.float32(rng.integers(1, pick(rng, 9, 60), (2, count, 4)))
+    scores = np.float32(rng.integers(-levels, levels, (2, 3, count)) / levels)
     numbers = [
-        np.int64([pick(rng, 0, 5, 2**62)]),
+        np.int64([pick(rng, 0, 5, 150, 2**62)]),
         np.float32([pick(rng, 0, 0.25, 0.5)]),
     ]
     numbers.append(pick(rng, None, np.float32([0.5]), np.float32([0.99])))

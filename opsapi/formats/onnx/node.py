@@ -151,7 +151,8 @@ class Node:
 
     def scalar(self, x: Tensor, /) -> Any:
         """Return the one number of a `known` tensor."""
-        return self.known(self.single(x)).item()
+        _check_single(x)
+        return self.known(x).item()
 
     def integers(self, x: Tensor, /) -> tuple[int, ...]:
         """Return the numbers of a `known` tensor, such as a shape or some axes."""
@@ -197,8 +198,7 @@ class Node:
 
     def single(self, x: Tensor, /) -> Tensor:
         """Return a tensor of one value, with no axes."""
-        if any(length != 1 for length in x.shape):
-            raise ArgumentError(f"expected one value but got {x.info.spec}")
+        _check_single(x)
         return self.reshape(x, ())
 
     def transpose(self, x: Tensor, axes: Sequence[int], /) -> Tensor:
@@ -218,6 +218,11 @@ class Node:
         """Add an `ElementwiseBinary`. A number takes the type of ``a``."""
         b = b if isinstance(b, Tensor) else self.constant(b, a.dtype)
         return self.add(ElementwiseBinary(operation=operation), a, b)
+
+
+def _check_single(x: Tensor) -> None:
+    if any(length != 1 for length in x.shape):
+        raise ArgumentError(f"expected one value but got {x.info.spec}")
 
 
 def constant(net: Network, values: Array) -> Tensor:

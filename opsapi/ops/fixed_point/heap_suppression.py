@@ -14,7 +14,7 @@ import numpy as np
 
 from opsapi.arrays import FLOAT32, INT32, Array
 from opsapi.ops.fixed_point.glibc import expf
-from opsapi.ops.suppression import overlaps
+from opsapi.ops.suppression import edges, intersection_over_union
 
 
 @dataclass(slots=True)
@@ -41,7 +41,8 @@ class _Suppression:
         for position in np.flatnonzero(scores > self.least).tolist():
             heapq.heappush(heap, _Candidate(position, scores[position]))
         picks: list[_Candidate] = []
-        rows: list[Array] = []
+        sides = edges(boxes)
+        rows: list[Array] = []  # Each pick's overlap with every box.
         while heap and len(picks) < most:
             best = heapq.heappop(heap)
             score = best.score
@@ -50,7 +51,8 @@ class _Suppression:
             if best.score == score:
                 best.picked = True
                 picks.append(best)
-                rows.append(overlaps(boxes[None], boxes[None, [best.position]])[0, 0])
+                picked = [side[best.position, None] for side in sides]
+                rows.append(intersection_over_union(sides, picked))
             heapq.heappush(heap, best)  # Even a pick, which rearranges its equals.
         return picks
 

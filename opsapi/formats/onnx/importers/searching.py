@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from opsapi import ops
-from opsapi.arrays import FLOAT32, INT64, Array, checks, working_type
+from opsapi.arrays import FLOAT32, INT64, checks, working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.ops.selected_boxes import selected_boxes
 from opsapi.workloads import Gather
-
-_FIRST_PICKS = 16
 
 
 @importer("NonZero", since=9)
@@ -43,7 +41,7 @@ def _unique(node: Node) -> Results:
 
 @importer("NonMaxSuppression", since=10)
 def _non_max_suppression(node: Node) -> Results:
-    boxes, scores = map(node.known, node.inputs[:2])
+    boxes, scores = (node.known(node.cast(x, FLOAT32)) for x in node.inputs[:2])
     most, limit, least = (
         default if x is None or 0 in x.shape else node.scalar(x)
         for x, default in zip(node.padded(5)[2:], (0, 0.0, -math.inf), strict=True)
@@ -53,33 +51,7 @@ def _non_max_suppression(node: Node) -> Results:
     if node.choice("center_point_box", {0: False, 1: True}):
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
-    return node.constant(
-        _selected(boxes, scores, int(most), limit, FLOAT32.type(least)), INT64
+    picks = selected_boxes(
+        boxes, scores, most=int(most), iou_threshold=limit, least=FLOAT32.type(least)
     )
-
-
-def _selected(
-    boxes: Array, scores: Array, most: int, limit: float, least: Array
-) -> Array:
-    """List the batch, class and box of each pick, working on the candidates alone."""
-    passing = scores > least
-    batch, label = np.nonzero(np.any(passing, axis=2))
-    width = int(np.max(np.sum(passing, axis=2), initial=0))
-    order = np.argsort(~passing[batch, label], axis=1, kind="stable")[:, :width]
-    candidates = boxes[batch[:, None], order]
-    values = scores[batch[:, None], label[:, None], order][:, None, :]
-    most, steps = min(max(most, 0), width), _FIRST_PICKS
-    while True:  # Files ask for far more picks than there are.
-        picks, _, counts = ops.non_max_suppression(
-            candidates,
-            values,
-            iou_threshold=limit,
-            score_threshold=least,
-            max_boxes=min(steps, most),
-            inclusive=False,
-        )
-        if steps >= most or np.all(counts < steps):
-            break
-        steps *= 4
-    row, _, place = np.nonzero(picks >= 0)
-    return np.stack([batch[row], label[row], order[row, picks[row, 0, place]]], axis=1)
+    return node.constant(picks)
