@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Tensors = tuple[Tensor, ...]
 
-_MOST_UNROLLED = 64
+MOST_UNROLLED = 64
 
 
 def branch(
@@ -145,7 +145,7 @@ def _unrolled(
         while len(rows) != trips and (
             condition is None or holds(net.known(*as_tensors(condition(net, *carried))))
         ):
-            if len(rows) == _MOST_UNROLLED and not net.is_running:
+            if len(rows) == MOST_UNROLLED and not net.is_running:
                 raise Undecided("the loop is too long to unroll")
             trip()
             results = as_tensors(body(net, *carried))

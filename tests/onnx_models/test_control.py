@@ -137,10 +137,69 @@ def test_sequences_within_a_graph(split):
         g.ConcatFromSequence(pair, axis=1, new_axis=1),
         g.SequenceLength(g.SequenceErase(g.SequenceConstruct(x, x, x))),
     )
-    with pytest.raises(ModelError, match="within one graph"):
+    with pytest.raises(ModelError, match="the type sequence is no tensor"):
         g.run(pieces)
     with pytest.raises(ModelError, match="no position 7"):
         g.run(g.SequenceAt(pieces, 7))
+    with pytest.raises(ModelError, match=r"\(Relu\) takes only tensors"):
+        g.run(g.Relu(pieces))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_a_loop_reads_one_sequence_and_carries_another(backend):
+    """As torch writes a loop over ``x.unbind()`` that appends to a list."""
+    model = parsed("""g (float[n,3] x) => (float[?,3] y, float[3] last, float[?] sums)
+        <bool on = {1}, int64 one = {1}, float[3] zeros = {0, 0, 0}> {
+        rows = SplitToSequence<keepdims=0>(x, one)
+        count = SequenceLength(rows)
+        empty = SequenceEmpty()
+        last, all, sums = Loop(count, on, zeros, empty) <body =
+            b (int64 i, bool c, float[3] h, seq(float[3]) s)
+            => (bool d, float[3] k, seq(float[3]) t, float sum) {
+                d = Cast<to=9>(on)
+                row = SequenceAt(rows, i)
+                k = Add(h, row)
+                t = SequenceInsert(s, k)
+                sum = ReduceSum<keepdims=0>(k)
+            }>
+        y = ConcatFromSequence<axis=0, new_axis=1>(all)
+    }""")
+    for x in (X, np.tile(X, (33, 1))):  # The second is too long to unroll.
+        check(model, {"x": x}, backend=backend)
+
+
+def test_sequences_pass_through_branches_and_functions():
+    model = parsed("""g (float[2,3] x) => (float[?,3] y) <float zero = {0}> {
+        rows = my.Rows(x)
+        sum = ReduceSum<keepdims=0>(x)
+        test = Greater(sum, zero)
+        chosen = If(test) <
+            then_branch = a () => (seq(float[1,3]) p) { p = SequenceErase(rows) },
+            else_branch = b () => (seq(float[1,3]) q) { q = Identity(rows) }>
+        y = my.Join(chosen)
+    }
+    <domain: "my", opset_import: ["": 21]> Rows (x) => (s) { s = SplitToSequence(x) }
+    <domain: "my", opset_import: ["": 21]>
+    Join (s) => (y) { y = ConcatFromSequence<axis=0>(s) }
+    """)
+    np.testing.assert_array_equal(load(model).execute(X)[0], X[:1])
+    np.testing.assert_array_equal(load(model).execute(-X)[0], -X)
+
+
+def test_reading_one_piece_of_a_split_adds_no_layer_for_the_others():
+    g = Graph()
+    g.SequenceAt(g.SplitToSequence(g.input(np.ones((500, 2))), keepdims=0), 7)
+    layers = load(g.model()).network.layers
+    assert sum(len(layer.outputs) for layer in layers) == 2
+
+
+@pytest.mark.parametrize("goes", ["Identity(on)", "Cast<to=9>(on)"])
+def test_a_loop_whose_condition_is_an_outer_constant_tests_none(goes):
+    model = parsed(f"""g (float[2,3] x) => (float[2,3] y) <int64 n={{3}}, bool on={{1}}>
+    {{ y = Loop(n, on, x) <body = b (int64 i, bool c, float[2,3] v)
+        => (bool d, float[2,3] w) {{ d = {goes} w = Add(v, x) }}> }}""")
+    loops = [x for x in check(model, {"x": X}).network.layers if len(x.outputs) > 1]
+    assert [(x.descriptor.condition, x.descriptor.trips) for x in loops] == [(None, 3)]
 
 
 def test_an_omitted_piece_of_a_split_is_still_cut_off():

@@ -10,9 +10,10 @@ from typing import Any
 
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, ModelError, OpsapiError
-from opsapi.formats.onnx.node import Node, Operator, constant
+from opsapi.formats.onnx.node import Node, Operator, TensorList, constant
 from opsapi.network import Network, Tensor
 from opsapi.network.evaluation import needed
+from opsapi.network.nodes import with_shape
 from opsapi.quant import TensorInfo
 
 # What an importer runs into if an input is absent, or of a rank that ONNX forbids.
@@ -47,31 +48,43 @@ class Graph:
             scope[name] = net.label(constant(net, values), name=name)
         scope |= {"": None, **dict(zip(self.inputs, inputs, strict=True))}
         for operator in self.operators:
+            given = [scope[name] for name in operator.inputs + operator.captures]
             names = list(filter(None, operator.outputs))
-            results = net.node(
-                partial(_convert, operator),
-                *(scope[name] for name in operator.inputs + operator.captures),
-                kind=operator.kind,
-                name=operator.name,
-                position=operator.position,
-                outputs=[self.declared.get(name) for name in names],
-            )
-            for name, result in zip(names, results, strict=True):
-                scope[name] = net.label(result, name=name)
+            add = self._as_part if operator.sequences else self._as_node
+            scope.update(zip(names, add(operator, net, given), strict=True))
         return [scope[name] for name in self.outputs]
+
+    def _as_node(self, operator: Operator, net: Network, given: list[Any]) -> list[Any]:
+        names = list(filter(None, operator.outputs))
+        results = net.node(
+            partial(_convert, operator),
+            *given,
+            kind=operator.kind,
+            name=operator.name,
+            position=operator.position,
+            outputs=[self.declared.get(name) for name in names],
+        )
+        return [net.label(y, name=n) for y, n in zip(results, names, strict=True)]
+
+    def _as_part(self, operator: Operator, net: Network, given: list[Any]) -> list[Any]:
+        """Add to the node around it, since no node can take or give a sequence."""
+        shaped = (with_shape(net, x) if isinstance(x, Tensor) else x for x in given)
+        return _convert(operator, net, *shaped)
 
 
 def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[Any]:
     start, node = len(net.layers), Node(operator, net, tensors)
     try:
-        made = operator.importer.function(node)
+        made: Any = operator.importer.function(node)
     except OpsapiError:
         raise
     except _MALFORMED as error:
-        given = ", ".join(str(x.info.spec) for x in node.inputs if x)
+        given = ", ".join(
+            str(x.info.spec) for x in node.inputs if isinstance(x, Tensor)
+        )
         raise ArgumentError(f"it is not valid for inputs {given}: {error}") from error
     node.check_all_read()
-    results: list[Any] = [made] if isinstance(made, Tensor) else list(made)
+    results = [made] if isinstance(made, Tensor | TensorList) else [*made]
     results += [None] * (node.outputs - len(results))
     wanted = [k for k in range(node.outputs) if node.wants(k)]
     for k in wanted:
@@ -83,7 +96,7 @@ def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[
 def _pruned(net: Network, start: int, results: list[Any]) -> list[Any]:
     """Drop the layers from ``start`` on that the results do not need."""
     added = set(net.layers[start:])
-    if len(added) > 1:
+    if len(added) > 1 and not any(isinstance(y, TensorList) for y in results):
         live, _ = needed(results, lambda x: net.producers.get(x) not in added)
         added.intersection_update(live)
         net.layers[start:] = [layer for layer in net.layers[start:] if layer in added]

@@ -19,7 +19,18 @@ from opsapi.workloads import Cast, Descriptor, ElementwiseBinary, Reshape, Trans
 if TYPE_CHECKING:
     from opsapi.formats.onnx.graphs import Graph
 
-Results: TypeAlias = Tensor | Sequence[Tensor | None]
+Item: TypeAlias = Callable[["Node"], Tensor]
+"""What gives a tensor of a sequence, for the node that reads it."""
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """One of ONNX's sequences. Only the items that are read add layers."""
+
+    items: Sequence[Item]
+
+
+Results: TypeAlias = Tensor | TensorList | Sequence[Tensor | TensorList | None]
 Import: TypeAlias = Callable[["Node"], Results]
 
 
@@ -69,8 +80,10 @@ class Operator:
     attributes: dict[str, Any] = field(repr=False)
     defaults: Mapping[str, Any] = field(repr=False)
     importer: Importer
-    definition: Callable[[Sequence[Tensor | None]], Graph] | None
-    """What gives its function's body, for some inputs."""
+    definition: Graph | Callable[[Sequence[Tensor | None]], Graph] | None
+    """The body of the model's own function, or what gives ONNX's for some inputs."""
+    sequences: set[str] = field(default_factory=set)
+    """Those of its inputs, captures and outputs that are sequences."""
 
 
 class Node:
@@ -83,7 +96,8 @@ class Node:
         self.op, self.opset = operator.kind, operator.opset
         self.outputs = len(operator.outputs)
         """How many outputs there are, without omitted optional ones at the end."""
-        tensors = [x and self._seen(x) for x in tensors]
+        self.gives_sequences = not operator.sequences.isdisjoint(operator.outputs)
+        tensors = [self._seen(x) if isinstance(x, Tensor) else x for x in tensors]
         count = len(operator.inputs)
         self.inputs: list[Any] = list(tensors[:count])
         """None stands for an omitted one."""
@@ -176,9 +190,10 @@ class Node:
 
     def expand(self) -> list[Tensor]:
         """Add the layers of the function that defines this operator."""
-        assert self._operator.definition is not None
+        definition = self._operator.definition
+        assert definition is not None
         self._unread.clear()
-        body = self._operator.definition(self.inputs)
+        body = definition(self.inputs) if callable(definition) else definition
         return body.build(self.net, self.padded(len(body.inputs)), self.captured)
 
     def plain(self, x: Tensor, /) -> Tensor:

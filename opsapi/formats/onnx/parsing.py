@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +13,12 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from opsapi import limits
 from opsapi.errors import ArgumentError, ModelError
-from opsapi.formats.onnx import schemas
+from opsapi.formats.onnx import (
+    importers,  # noqa: F401
+    schemas,
+)
 from opsapi.formats.onnx.graphs import Graph, ordered
-from opsapi.formats.onnx.importers.sequences import without_sequences
+from opsapi.formats.onnx.lists import without_sequences
 from opsapi.formats.onnx.narrow import follow_narrow_types
 from opsapi.formats.onnx.node import IMPORTERS, Importer, Node, Operator, Results
 from opsapi.formats.onnx.tensors import Tensors, port, text
@@ -38,7 +40,8 @@ class Scope(NamedTuple):
             raise ModelError(
                 f"functions and subgraphs are nested {limits.over('NESTING')}"
             )
-        versions = {_domain(entry.domain): entry.version for entry in imports}
+        rising = sorted(imports, key=lambda entry: entry.version)  # The highest holds.
+        versions = {_domain(entry.domain): entry.version for entry in rising}
         return Scope({**self.opsets, **versions}, self.depth + 1)
 
 
@@ -61,7 +64,7 @@ class Parser:
             raise ModelError(f"these operators are not supported: {names}")
         if checked.captures:
             raise ModelError(f"nothing defines the tensor {checked.captures[0]!r}")
-        return checked
+        return without_sequences(checked)
 
     def _graph(self, graph: onnx.GraphProto, scope: Scope) -> Graph:
         self._count += len(graph.node)
@@ -89,10 +92,9 @@ class Parser:
             captures=tuple(dict.fromkeys(n for n in used if n not in defined)),
             declared=_declared(graph.output),
         )
-        if self._missing:
-            return checked
-        follow_narrow_types(checked)
-        return replace(checked, operators=without_sequences(checked.operators, outputs))
+        if not self._missing:
+            follow_narrow_types(checked)
+        return checked
 
     def _operator(self, node: NodeProto, position: int, scope: Scope) -> Operator:
         domain, kind = _domain(node.domain), text(node.op_type)
@@ -145,14 +147,14 @@ class Parser:
 
     def _definition(
         self, node: NodeProto, schema: Any, opset: int, scope: Scope
-    ) -> Callable[[Sequence[Tensor | None]], Graph] | None:
-        """Return what gives the body of an operator's function, if it has one."""
+    ) -> Graph | Callable[[Sequence[Tensor | None]], Graph] | None:
+        """Return `Operator.definition`, for an operator that has a function."""
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             inner = scope.inner(function.opset_import)
             body = self._graph(schemas.body_of(function, node), inner)
             if body.captures:
                 raise ModelError(f"nothing defines the tensor {body.captures[0]!r}")
-            return lambda inputs: body
+            return body
         if not schemas.has_function(schema):
             return None
         # A copy, since a part of the file would keep all of it in memory.

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from onnx import TensorProto
 
 from opsapi.arrays import INT64
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.movement import constant_padded, sliced
-from opsapi.formats.onnx.node import Node, Results, importer
-from opsapi.network import Network, Tensor
+from opsapi.formats.onnx.node import Node, Results, TensorList, importer
+from opsapi.network import Network, Tensor, Undecided
+from opsapi.network.flow import MOST_UNROLLED
+from opsapi.network.trips import counted
 from opsapi.workloads import Comparison, Gather, LogicalBinary, ReverseV2, Stack
 
 if TYPE_CHECKING:
@@ -22,7 +26,9 @@ if TYPE_CHECKING:
 def _called(node: Node, graph: Graph, net: Network, *inputs: Tensor) -> list[Tensor]:
     """Add a subgraph to the network of a branch or a loop."""
     results, inner = graph.build(net, inputs, node.captured), node.within(net)
-    return [inner.plain(y) if y.shaped else y for y in results]
+    return [
+        inner.plain(y) if isinstance(y, Tensor) and y.shaped else y for y in results
+    ]
 
 
 @importer("If")
@@ -31,6 +37,8 @@ def _if(node: Node) -> Results:
     if len({len(graph.outputs) for graph in graphs}) > 1:
         raise ArgumentError("its branches have different numbers of outputs")
     then, otherwise = (partial(_called, node, graph) for graph in graphs)
+    if node.gives_sequences:
+        return (then if node.scalar(node.inputs[0]) else otherwise)(node.net)
     return node.net.branch(node.inputs[0], then, otherwise)
 
 
@@ -38,8 +46,10 @@ def _if(node: Node) -> Results:
 def _loop(node: Node) -> Results:
     (limit, going, *carried), graph = node.padded(2), node.attribute("body")
     going, limit = going or node.constant(True), limit and node.single(limit)
+    if any(isinstance(x, TensorList) for x in carried):
+        return _unrolled(node, graph, limit, going, carried)
     trips = max(node.scalar(limit), 0) if limit and limit.decided else None
-    counted = trips is not None and node.value(going) and _never_breaks(graph)
+    fixed = trips is not None and node.value(going) and _never_breaks(node, graph)
 
     def condition(net: Network, count: Tensor, going: Tensor, *_: Tensor) -> Tensor:
         if limit is None or trips is not None:
@@ -59,18 +69,47 @@ def _loop(node: Node) -> Results:
         ]
 
     start = node.constant(0, INT64), going, *carried
-    return node.net.loop(None if counted else condition, body, *start, trips=trips)[2:]
+    return node.net.loop(None if fixed else condition, body, *start, trips=trips)[2:]
 
 
-def _never_breaks(body: Graph) -> bool:
+def _never_breaks(node: Node, body: Graph) -> bool:
     """Tell whether a loop's body gives back its condition, or a constant true."""
     name = body.outputs[0]
     for operator in reversed(body.operators):
-        if name in operator.outputs and operator.kind == "Identity":
-            (name,) = operator.inputs
-        elif name in operator.outputs and operator.kind == "Constant":
+        if name not in operator.outputs:
+            continue
+        if operator.kind == "Constant":
             return bool(np.all(operator.attributes.get("value")))
+        to_bool = (
+            operator.kind == "Cast"
+            and operator.attributes.get("to") == TensorProto.BOOL
+        )
+        if operator.kind == "Identity" or to_bool:
+            (name,) = operator.inputs
+    if name in node.captured:
+        return bool(np.all(node.value(node.captured[name])))
     return name in body.inputs[1:2] or bool(np.all(body.constants.get(name, False)))
+
+
+def _unrolled(
+    node: Node, body: Graph, limit: Tensor | None, going: Tensor, carried: list[Any]
+) -> Results:
+    """Add a body once for each trip, since no layer can carry a sequence."""
+    net, count, most = node.net, len(carried), node.scalar(limit) if limit else math.inf
+    rows: list[list[Tensor]] = []
+    with counted(net.layer_name, net.max_trips, rebuilt=True) as trip:
+        while len(rows) < most and node.scalar(going):
+            if len(rows) == MOST_UNROLLED and not net.is_running:
+                raise Undecided("the loop is too long to unroll")
+            trip()
+            step = node.constant(len(rows), INT64)
+            going, *results = _called(node, body, net, step, going, *carried)
+            carried = results[:count]
+            rows.append(results[count:])
+    if not rows and len(body.outputs) > count + 1:
+        raise ArgumentError("with no trips, it cannot tell the shape of what it stacks")
+    columns = zip(*rows, strict=True)
+    return [*carried, *(node.add(Stack(axis=0), *column) for column in columns)]
 
 
 @importer("Scan", since=9)

@@ -1,123 +1,107 @@
-"""Importers of sequences, which are Python lists here and never reach a network.
-
-A node that makes a sequence adds nothing. One that reads it replays those nodes.
-"""
+"""Importers of sequences."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from opsapi.arrays import INT64, checks
-from opsapi.errors import ArgumentError, ModelError
-from opsapi.formats.onnx.node import Importer, Node, Operator, importer
+import numpy as np
+
+from opsapi.arrays import INT64, Array, checks
+from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.importers.movement import sliced
+from opsapi.formats.onnx.node import Item, Node, Results, TensorList, importer
+from opsapi.limits import check_table
 from opsapi.network import Tensor
-from opsapi.workloads import Concat, Splitter, Stack
-
-_STARTS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
-_EDITS = ("SequenceErase", "SequenceInsert")
-_READS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
+from opsapi.workloads import Concat, Stack
 
 
-def without_sequences(
-    operators: Sequence[Operator], outputs: Sequence[str]
-) -> list[Operator]:
-    """Join each operator that reads a sequence with those that made it."""
-    chains: dict[str, list[Operator]] = {}
-    kept = []
-    for operator in operators:
-        takes = operator.kind in _EDITS + _READS
-        names = operator.inputs[takes:] + operator.captures
-        chain = chains.get(operator.inputs[0], []) if takes else []
-        if chains.keys() & names or (takes and not chain):
-            raise _unsupported(f"operator {operator.position} ({operator.kind})")
-        chain = [*chain, replace(operator, inputs=names) if takes else operator]
-        if operator.kind in _STARTS + _EDITS:
-            chains |= dict.fromkeys(operator.outputs, chain)
-        elif takes:
-            tensors = dict.fromkeys(n for link in chain for n in link.inputs if n)
-            replay = Importer(partial(_replayed, chain))
-            fields: Any = {"inputs": (), "attributes": {}, "captures": tuple(tensors)}
-            kept.append(replace(operator, importer=replay, **fields))
-        else:
-            kept.append(operator)
-    for name in chains.keys() & outputs:
-        raise _unsupported(f"the output {name!r}")
-    return kept
-
-
-def _unsupported(where: str) -> ModelError:
-    return ModelError(f"{where}: a sequence must be made and read within one graph")
-
-
-def _replayed(chain: list[Operator], node: Node) -> Any:
-    result = None
-    for link in chain:
-        inner = Node(link, node.net, [node.captured.get(n) for n in link.inputs])
-        inner.inputs[:0] = [] if result is None else [result]
-        result = link.importer.function(inner)
-        inner.check_all_read()
-    return result
+def _held(x: Tensor) -> Item:
+    return lambda reader: x
 
 
 @importer("SequenceConstruct", "SequenceEmpty", since=11)
-def _construct(node: Node) -> list[Tensor]:
+def _construct(node: Node) -> Results:
     node.attribute("dtype")  # The tensors that are put in have their own.
-    return node.inputs
+    return TensorList(list(map(_held, node.inputs)))
+
+
+@dataclass(frozen=True)
+class _Pieces(Sequence[Item]):
+    """The parts of ``x`` between some ``cuts`` of an axis, which may be ``dropped``."""
+
+    x: Tensor
+    axis: int
+    cuts: Array
+    dropped: bool
+
+    def __len__(self) -> int:
+        return len(self.cuts) - 1
+
+    def __getitem__(self, k: Any) -> Any:
+        return partial(self._piece, range(self.cuts[k], self.cuts[k + 1]))
+
+    def _piece(self, span: range, reader: Node) -> Tensor:
+        before, after = self.x.shape[: self.axis], self.x.shape[self.axis + 1 :]
+        y = sliced(reader, self.x, [*map(range, before), span, *map(range, after)])
+        return reader.reshape(y, before + after) if self.dropped else y
 
 
 @importer("SplitToSequence", since=11)
-def _split(node: Node) -> list[Tensor]:
+def _split(node: Node) -> Results:
     (x, split), keeps = node.padded(2), node.attribute("keepdims")
     axis = checks.axis(node.attribute("axis"), len(x.shape))
-    sizes = node.integers(split) if split else (1,)
-    if not (split and split.shape):
-        whole, rest = divmod(x.shape[axis], checks.integer("split", sizes[0], least=1))
-        sizes = sizes * whole + (rest,) * bool(rest)
-    made = node.add(Splitter(axis=axis, sizes=sizes), x) if sizes else ()
-    pieces = [made] if isinstance(made, Tensor) else list(made)
-    if split or keeps:
-        return pieces
-    return [node.reshape(y, x.shape[:axis] + x.shape[axis + 1 :]) for y in pieces]
+    length = x.shape[axis]
+    if split and split.shape:
+        sizes = node.integers(split)
+        if sum(sizes) != length or min(sizes, default=0) < 0:
+            raise ArgumentError(f"its pieces do not make up axis {axis} of {x.shape}")
+        return TensorList(_Pieces(x, axis, np.cumsum((0, *sizes)), dropped=False))
+    size = checks.integer("split", node.scalar(split), least=1) if split else 1
+    check_table(length // size, 64)  # An item is as large as many numbers.
+    cuts = np.append(np.arange(0, length, size), length)
+    # ONNX ignores keepdims if there is a split, but torch's unbind gives both.
+    return TensorList(_Pieces(x, axis, cuts, dropped=size == 1 and not keeps))
 
 
 def _position(node: Node, k: int, count: int) -> int:
     """Read a position below ``count``, by default the last."""
-    items, given = node.inputs[0], node.input(k)
+    length, given = len(node.inputs[0].items), node.input(k)
     position = node.scalar(given) if given else count - 1
-    if not -len(items) <= position < count or not count:
-        raise ArgumentError(f"a sequence of {len(items)} has no position {position}")
-    return position + len(items) * (position < 0)
+    if not -length <= position < count or not count:
+        raise ArgumentError(f"a sequence of {length} has no position {position}")
+    return position + length * (position < 0)
 
 
 @importer("SequenceInsert", since=11)
-def _insert(node: Node) -> list[Tensor]:
-    items, x = node.inputs[:2]
-    k = _position(node, 2, len(items) + 1)
-    return [*items[:k], x, *items[k:]]
+def _insert(node: Node) -> Results:
+    items, x = list(node.inputs[0].items), node.inputs[1]
+    items.insert(_position(node, 2, len(items) + 1), _held(x))
+    return TensorList(items)
 
 
 @importer("SequenceErase", since=11)
-def _erase(node: Node) -> list[Tensor]:
-    items = node.inputs[0]
-    k = _position(node, 1, len(items))
-    return items[:k] + items[k + 1 :]
+def _erase(node: Node) -> Results:
+    items = list(node.inputs[0].items)
+    del items[_position(node, 1, len(items))]
+    return TensorList(items)
 
 
 @importer("SequenceAt", since=11)
-def _at(node: Node) -> Tensor:
-    items = node.inputs[0]
-    return items[_position(node, 1, len(items))]
+def _at(node: Node) -> Results:
+    items = node.inputs[0].items
+    return items[_position(node, 1, len(items))](node)
 
 
 @importer("SequenceLength", since=11)
-def _length(node: Node) -> Tensor:
-    return node.constant(len(node.inputs[0]), INT64)
+def _length(node: Node) -> Results:
+    return node.constant(len(node.inputs[0].items), INT64)
 
 
 @importer("ConcatFromSequence", since=11)
-def _concat(node: Node) -> Tensor:
+def _concat(node: Node) -> Results:
     kind = Stack if node.attribute("new_axis") else Concat
-    return node.add(kind(axis=node.attribute("axis")), *node.inputs[0])
+    parts = [item(node) for item in node.inputs[0].items]
+    return node.add(kind(axis=node.attribute("axis")), *parts)
