@@ -8,24 +8,15 @@ cannot reach disappears.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-_T = TypeVar("_T")
+from opsapi.compiler.keeping import kept
 
-
-class _Kept(Generic[_T]):
-    """`cached_property`, without Python 3.11's lock, which a fork leaves held."""
-
-    def __init__(self, compute: Callable[[Any], _T]) -> None:
-        self._compute = compute
-
-    def __get__(self, owner: object, _: type) -> _T:
-        value = vars(owner)[self._compute.__name__] = self._compute(owner)
-        return value
+_MOST_OPERATIONS = 32
 
 
 @dataclass(frozen=True)
@@ -89,13 +80,13 @@ class Index:
         self.terms = {atom: n for atom, n in (terms or {}).items() if n}
         self.offset = offset
 
-    @_Kept
+    @kept
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that it may take."""
         ends = [[n * end for end in atom.bounds] for atom, n in self.terms.items()]
         return self.offset + sum(map(min, ends)), self.offset + sum(map(max, ends))
 
-    @_Kept
+    @kept
     def variables(self) -> frozenset[Var]:
         return frozenset().union(*map(_variables, self.terms))
 
@@ -108,6 +99,11 @@ class Index:
         """List the divisions, remainders and minima, at any depth."""
         own = [atom for atom in self.terms if isinstance(atom, Op)]
         return own + [inner for atom in own for inner in atom.index.operations()]
+
+    @kept
+    def complexity(self) -> int:
+        """The number of `operations`, which composing maps can make vast."""
+        return sum(1 + a.index.complexity for a in self.terms if isinstance(a, Op))
 
     def stride(self, var: Var) -> int | None:
         """Return how far a step of ``var`` moves the index, if always equally far."""
@@ -217,7 +213,7 @@ class Index:
                 spelled_out = atom.index - atom.index // atom.by * atom.by
                 rest = self - Index({atom: n})
                 for joined in (rest + spelled_out * n, _joined_above(rest, atom, n)):
-                    if joined and len(joined.operations()) < len(self.operations()):
+                    if joined and joined.complexity < self.complexity:
                         return joined.recombined()
         return self
 
@@ -227,7 +223,7 @@ class Index:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    @_Kept
+    @kept
     def _key(self) -> frozenset[tuple[Atom | None, int]]:
         return frozenset([*self.terms.items(), (None, self.offset)])
 
@@ -249,6 +245,11 @@ def _joined_above(rest: Index, low: Op, n: int) -> Index | None:
 
 def _variables(atom: Atom) -> frozenset[Var]:
     return frozenset([atom]) if isinstance(atom, Var) else atom.index.variables
+
+
+def are_tangled(indices: Iterable[Index]) -> bool:
+    """Tell whether these are too complex to compose with any further map."""
+    return sum(index.complexity for index in indices) > _MOST_OPERATIONS
 
 
 def variables(prefix: str, extents: Iterable[int]) -> tuple[Var, ...]:

@@ -33,15 +33,19 @@ def scratch(
             lifetimes[buffer] = range(number + 1)
 
     offsets: dict[Buffer, int] = {}
+    # The bytes that are taken at each step, and those that are first taken there.
     taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for buffer in by_size:
         life, size, start = lifetimes[buffer], _aligned(buffer.nbytes), 0
-        for begin, end in sorted({span for step in life for span in taken[step]}):
+        later = (span for step in life[1:] for span in begun[step])
+        for begin, end in sorted([*taken[life.start], *later]):
             if begin < start + size:
                 start = max(start, end)
-        offsets[buffer] = start
+        offsets[buffer], span = start, (start, start + size)
+        begun[life.start].append(span)
         for step in life:
-            taken[step].append((start, start + size))
+            taken[step].append(span)
     return offsets, max((start + b.nbytes for b, start in offsets.items()), default=0)
 
 

@@ -85,22 +85,31 @@ def fuse(
         writers[stage.target.buffer].append(number)
         for access in stage.loads:
             readers[access.buffer].add(number)
+    producers: dict[int, list[int]] = defaultdict(list)
+    for buffer, (number, *others) in writers.items():
+        if buffer.space == "scratch" and buffer not in public and not others:
+            for reader in (each for each in readers[buffer] if each > number):
+                producers[reader].append(number)
+
+    def grown(last: int) -> tuple[Group, set[int]]:
+        group, members = Group(stages[last].axes, (stages[last],)), {last}
+        waiting = [] if stages[last].scatters else sorted(producers[last])
+        while waiting and len(members) < _MOST_STAGES:
+            number = waiting.pop()
+            if readers[stages[number].target.buffer] <= members:
+                larger = _joined(stages[number], group)
+                if larger and pays(larger):
+                    group, members = larger, members | {number}
+                    waiting = sorted({*waiting, *producers[number]})
+        return group, members
+
     groups: list[Group] = []
     taken: set[int] = set()
     for last in reversed(range(len(stages))):
-        if last in taken:
-            continue
-        group, members = Group(stages[last].axes, (stages[last],)), {last}
-        for number in reversed(range(0 if stages[last].scatters else last)):
-            buffer = stages[number].target.buffer
-            private = buffer.space == "scratch" and buffer not in public
-            only_ours = readers[buffer] and readers[buffer] <= members
-            if private and only_ours and len(writers[buffer]) == 1:
-                larger = _joined(stages[number], group)
-                if larger and len(members) < _MOST_STAGES and pays(larger):
-                    group, members = larger, members | {number}
-        groups.append(group)
-        taken |= members
+        if last not in taken:
+            group, members = grown(last)
+            groups.append(group)
+            taken |= members
     return groups[::-1]
 
 

@@ -27,6 +27,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from opsapi.arrays import BOOL, DType, Shape, as_dtype
 from opsapi.compiler.dag import fold, postorder
 from opsapi.compiler.index import Index, Substitution, Var, flatten
+from opsapi.compiler.keeping import kept
 
 Space: TypeAlias = Literal["input", "output", "constant", "scratch", "local"]
 
@@ -114,7 +115,7 @@ class Access:
         return replace(self, indices=tuple(map(change, self.indices)), guards=needed)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Expr:
     op: str
     dtype: DType
@@ -126,7 +127,11 @@ class Expr:
 
     def parts(self, *ops: str) -> list[Expr]:
         """List the subexpressions with one of these ops, or all of them."""
-        return [e for e in postorder([self]) if not ops or e.op in ops]
+        return [e for e in (*self._below, self) if not ops or e.op in ops]
+
+    @kept
+    def _below(self) -> list[Expr]:
+        return postorder(self.args)
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> Expr:
         """Apply a function to every subexpression, innermost first."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from itertools import groupby, repeat
+from itertools import accumulate, groupby, repeat
 from typing import NamedTuple
 
 from opsapi.arrays import BOOL, Shape
@@ -55,8 +55,11 @@ def lower(source: Graph, recompute: int) -> list[Block]:
 class _Lowering:
     def __init__(self, source: Graph, recompute: int) -> None:
         # A buffer is flat, so a reshape on the way out costs nothing.
-        self._outputs = list(map(graph.unreshaped, source.outputs))
+        self._outputs: dict[Node, list[int]] = defaultdict(list)
+        for position, output in enumerate(source.outputs):
+            self._outputs[graph.unreshaped(output)].append(position)
         self._order = postorder(self._outputs)
+        self._readers = Counter(arg for node in self._order for arg in node.args)
         self._policy = Policy(self._order, recompute)
         self._steps = graph.steps(self._order)
         self._scans = {
@@ -109,8 +112,8 @@ class _Lowering:
         """Give a node its buffers, if it needs any, and the stages that fill them."""
         outputs = [
             Buffer("output", node.shape, node.dtype, position)
-            for position, output in enumerate(self._outputs)
-            if output is node and node.size
+            for position in self._outputs.get(node, ())
+            if node.size
         ]
         in_place = (
             outputs.pop(0) if outputs and node.op not in ("input", "constant") else None
@@ -138,7 +141,7 @@ class _Lowering:
             case "scanned":
                 self._scanned[node.args[0].detail[0], node.detail] = buffer
             case "concat":
-                for part, corner in _boxes(node, (0,) * len(node.shape)):
+                for part, corner in self._boxes(node, (0,) * len(node.shape)):
                     self._copy(node, part, buffer, corner=corner)
             case "store":
                 self._fill_halo(node, buffer)
@@ -149,10 +152,26 @@ class _Lowering:
                 del self._uses[node][self._own[node]]
         self._buffers[node] = buffer
 
+    def _boxes(self, whole: Node, corner: Shape) -> Iterator[tuple[Node, Shape]]:
+        """Yield a concatenation's parts and their corners, and theirs in turn.
+
+        An inner one that has other readers stays whole, since it is stored for them.
+        """
+        waiting = [(whole, corner)]
+        while waiting:
+            node, corner = waiting.pop()
+            if node.op != "concat" or (node is not whole and self._readers[node] > 1):
+                yield node, corner
+                continue
+            k, lengths = node.detail, (part.shape[node.detail] for part in node.args)
+            starts = accumulate(lengths, initial=corner[k])
+            corners = ((*corner[:k], start, *corner[k + 1 :]) for start in starts)
+            waiting += reversed(list(zip(node.args, corners, strict=False)))
+
     def _fill_halo(self, store: Node, buffer: Buffer) -> None:
         (source, fill), widths = store.args, store.detail.widths
         inside = tuple(before for before, _ in widths)
-        for part, corner in _boxes(source, inside):
+        for part, corner in self._boxes(source, inside):
             self._copy(store, part, buffer, corner=corner)
         for axis, (before, after) in enumerate(widths):
             for start, width in (0, before), (store.shape[axis] - after, after):
@@ -294,17 +313,6 @@ class _Lowering:
             math.prod(source.shape[axis + 1 :]),
         )
         return Access(buffer, (flatten(indices, source.shape),), stride=stride)
-
-
-def _boxes(node: Node, corner: Shape) -> Iterator[tuple[Node, Shape]]:
-    """Yield the parts of nested concatenations, each with where it starts."""
-    if node.op != "concat":
-        yield node, corner
-        return
-    axis = node.detail
-    for part in node.args:
-        yield from _boxes(part, corner)
-        corner = (*corner[:axis], corner[axis] + part.shape[axis], *corner[axis + 1 :])
 
 
 def _broadcast(args: Sequence[Node], use: Use) -> list[tuple[Node, Use]]:

@@ -10,7 +10,7 @@ import numpy as np
 from opsapi.arrays import INT16, INT64, DType, Shape, is_integer, quietly
 from opsapi.compiler import graph
 from opsapi.compiler.graph import Node, Storage, constant, scalar
-from opsapi.compiler.index import Index, flatten
+from opsapi.compiler.index import Index, are_tangled, flatten
 from opsapi.compiler.simplify.ranges import Range, Ranges, union
 from opsapi.compiler.trace.array import Tracer
 from opsapi.compiler.trace.elementwise import cast
@@ -105,7 +105,7 @@ def _levels(node: Node, ranges: Ranges) -> Iterator[tuple[Node, Indices, int]]:
     while True:
         node, step = _unshifted(node, ranges)
         yield node, indices, (offset := offset + step)
-        if node.op != "view":
+        if node.op != "view" or are_tangled(indices):
             return
         # Converting both copies of a state would happen once, before its loop.
         if node.args[0].op == "carried" and is_integer(node.dtype):

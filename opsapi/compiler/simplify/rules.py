@@ -12,6 +12,9 @@ from opsapi.compiler.graph import Node, constant, pointwise, scalar
 from opsapi.compiler.simplify.ranges import Range, Ranges
 from opsapi.compiler.simplify.rewriting import Rule
 
+_MOST_PARTS = 8
+"""Of a concatenation that a rule takes apart."""
+
 
 def known_value(node: Node, ranges: Ranges) -> Node | None:
     """An integer whose range is one value is that value, and so is ``x != x``."""
@@ -205,7 +208,7 @@ def bound_before_narrowing(node: Node, ranges: Ranges) -> Node | None:
 
 def interleaved_parts(node: Node, _: Ranges) -> Node | None:
     """Concatenate short rows by padding each with the others, so vectors span them."""
-    if node.op != "concat" or len(node.args) > 8:
+    if node.op != "concat" or len(node.args) > _MOST_PARTS:
         return None
     axis, row = node.detail, math.prod(node.shape[node.detail :])
     if row * node.dtype.itemsize > 64 or row == node.size:
@@ -221,6 +224,8 @@ def interleaved_parts(node: Node, _: Ranges) -> Node | None:
 def view_of_parts(node: Node, _: Ranges) -> Node | None:
     """Slice the parts of a concatenation, if that leaves its axis alone."""
     if node.op != "view" or (whole := node.args[0]).op != "concat":
+        return None
+    if len(whole.args) > _MOST_PARTS or any(p.op == "concat" for p in whole.args):
         return None
     axis, own = whole.detail, graph.axes_of(node.shape)
     if len(own) != len(whole.shape) or node.size >= whole.size:

@@ -29,10 +29,10 @@ def staged(source: Graph) -> Graph:
         for node in order
     }
     position = {node: k for k, node in enumerate(order)}
-    taken: set[Node] = set()
+    outputs, taken = set(source.outputs), set[Node]()
     for dot in (node for node in reversed(order) if node.op == "dot"):
-        last = _epilogue(dot, users, position, set(source.outputs), taken)
-        in_place = last in source.outputs or [u.op for u in users[last]] == ["concat"]
+        last = _epilogue(dot, users, position, outputs, taken)
+        in_place = last in outputs or [u.op for u in users[last]] == ["concat"]
         if not (stores[last] or in_place):
             storage = Storage(((0, 0),) * len(last.shape), 0)
             stores[last] = [graph.store(last, storage, constant(0, last.dtype))]

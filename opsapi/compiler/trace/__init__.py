@@ -35,7 +35,7 @@ def trace(
     with numbering(), effort.counting():
         outputs = tuple(map(lift, quietly(function)(*arguments)))
     order = postorder(outputs)
-    foreign = any(node.op == "input" and node not in inputs for node in order)
+    foreign = {node for node in order if node.op == "input"}.difference(inputs)
     if foreign or any(map(graph.steps(order).get, outputs)):
         raise TraceError(
             "the function used a traced array of another function, or of a scan's "

@@ -76,38 +76,47 @@ class Tracer:
 
     def __init__(self, source: Node | Alias) -> None:
         spend()
-        self._alias = source if isinstance(source, Alias) else None
-        self._derived_from: Node | None = None
+        self._alias: Alias | None = None
+        self.contiguous = True
+        """Whether NumPy is sure to reshape it without a copy."""
         if isinstance(source, Node):
             self._node = source
-        self.shape: Shape = self.node.shape
-        self.dtype: DType = self.node.dtype
+        else:
+            self._alias, base = source, source.base
+            self._origin: Tracer = base._origin if base._alias else base
+            self.contiguous = source.in_order and base.contiguous
+            self._derive(source)
+        self.shape: Shape = self._node.shape
+        self.dtype: DType = self._node.dtype
         # NumPy computes scalars at rank 0, and ``+=`` makes a new one of those.
         self.immutable = not self.shape and self._alias is None
 
+    def _derive(self, alias: Alias) -> None:
+        self._node = alias.derive(alias.base.node)
+        self._seen = self._origin._node
+
     @property
     def node(self) -> Node:
-        if self._alias and (base := self._alias.base.node) is not self._derived_from:
-            self._node, self._derived_from = self._alias.derive(base), base
+        """Its present contents. An alias catches up with the first of its bases."""
+        stale, x = [], self
+        while x._alias and x._seen is not x._origin._node:
+            stale.append((x, x._alias))
+            x = x._alias.base
+        for x, alias in reversed(stale):
+            x._derive(alias)
         return self._node
 
     @node.setter
     def node(self, contents: Node) -> None:
-        if self._alias is None:
-            self._node = contents
-        elif self._alias.write is None:
-            raise TraceError(
-                "cannot assign to a broadcast array, or to a reshaped slice or "
-                "transpose; copy it first with asarray(x, copy=True)"
-            )
-        else:
-            base = self._alias.base
-            base.node = self._alias.write(base.node, contents)
-
-    @property
-    def contiguous(self) -> bool:
-        """Whether NumPy is sure to reshape it without a copy."""
-        return not self._alias or (self._alias.in_order and self._alias.base.contiguous)
+        x = self
+        while alias := x._alias:
+            if alias.write is None:
+                raise TraceError(
+                    "cannot assign to a broadcast array, or to a reshaped slice or "
+                    "transpose; copy it first with asarray(x, copy=True)"
+                )
+            x, contents = alias.base, alias.write(alias.base.node, contents)
+        x._node = contents
 
     @property
     def ndim(self) -> int:
