@@ -17,7 +17,9 @@ def cells_of(line: str, delimiter: str, /) -> list[str]:
 
 def printable(text: object, /) -> str:
     """Escape what would steer a terminal or break a line, as Python's strings do."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shortened(text: str, most: int = 48, /) -> str:

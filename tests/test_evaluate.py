@@ -194,6 +194,20 @@ def test_a_class_count_that_differs_needs_an_offset(tmp_path):
         opsapi.evaluate(colours(), folder(tmp_path, "ab"))
 
 
+def test_a_label_list_says_nothing_of_how_the_data_counts():
+    model, y = passing(), np.int64([2, 3, 4, 5, 6, 7])
+    x, names = np.eye(12, dtype=np.int8)[y], list("abcdefghijkl")
+    for offset in (1, -1):
+        with pytest.raises(OpsapiError, match=f"use --label-offset {offset} if"):
+            opsapi.evaluate(model, (x, y - offset), labels=names)
+        found = opsapi.evaluate(
+            model, (x, y - offset), labels=names, label_offset=offset
+        )
+        assert (found.top1, found.names) == (1, names)
+    with pytest.raises(OpsapiError, match="--label-offset 0 with no label list"):
+        opsapi.evaluate(model, (x, y), labels=["background", *names], label_offset=-1)
+
+
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [

@@ -13,7 +13,11 @@ from opsapi.text import cells_of
 Lines = dict[int, str]
 Column = Sequence[str]
 
-_HEADING = re.compile(r"((display|class|label)[ _]?)?names?|labels?|class(es)?", re.I)
+_HEADING = re.compile(
+    r"((display|class|label|category)[ _]?)?names?|labels?|class(es)?|categor(y|ies)",
+    re.I,
+)
+_TITLE = re.compile(r":$|(?<![a-z])(labels|classes|categories|names)(?![a-z])", re.I)
 _FIGURE = re.compile(r"([-+]?[\d.,:/-]*\d ?%?)?")
 _WORDNET = re.compile(r"n\d{8}")
 _MOST_TITLES = 3
@@ -22,27 +26,45 @@ _MOST_TITLES = 3
 def name_column(path: PathLike, lines: Lines, /) -> Lines:
     """Leave out titles, a heading, and all columns but the name and its number."""
     for separator in "\t;,":
-        rows = {number: cells_of(line, separator) for number, line in lines.items()}
-        top = next((n for n in [*rows][:_MOST_TITLES] if len(rows[n]) > 1), None)
-        if top is None:
-            continue
-        heading = rows[top] if _is_heading(rows[top]) else []
-        if not heading and separator == "," and any(map(_has_synonyms, lines.values())):
-            continue
-        body = {
-            number: _fitted(row, len(heading) or len(row), separator)
-            for number, row in rows.items()
-            if number >= top + bool(heading)
-        }
-        widths = {len(row) for row in body.values()}
-        if body and (heading or (len(widths) == 1 and len(body) > 1)):
-            columns = list(zip_longest(*body.values(), fillvalue=""))
-            if chosen := _chosen(path, heading, columns):
-                titles = {n: lines[n] for n in rows if n < top and not heading}
-                return titles | dict(zip(body, chosen, strict=True))
-    first, *others = lines
-    titled = _HEADING.fullmatch(lines[first]) or lines[first].endswith(":")
-    return {n: lines[n] for n in others} if titled and others else lines
+        if names := _from_table(path, lines, separator):
+            return names
+    return _untitled(lines)
+
+
+def unquoted(cell: str, /) -> str:
+    """Take the quotes from around a whole cell, and leave any others."""
+    return cells_of(cell, ",")[0] if re.fullmatch(r'"([^"]|"")+"', cell) else cell
+
+
+def _from_table(path: PathLike, lines: Lines, separator: str) -> Lines | None:
+    rows = {number: cells_of(line, separator) for number, line in lines.items()}
+    top = next((n for n in [*rows][:_MOST_TITLES] if len(rows[n]) > 1), None)
+    if top is None:
+        return None
+    body = {number: row for number, row in rows.items() if number >= top}
+    if heading := rows[top] if _is_heading(*body.values()) else []:
+        del body[top]
+        body = {n: _fitted(row, len(heading), separator) for n, row in body.items()}
+    elif (
+        len(body) == 1
+        or len(set(map(len, body.values()))) > 1
+        or (separator == "," and any(map(_has_synonyms, lines.values())))
+    ):
+        return None
+    columns = list(zip_longest(*body.values(), fillvalue=""))
+    names = _chosen(path, heading, columns)
+    return dict(zip(body, names, strict=True)) if names else None
+
+
+def _untitled(lines: Lines) -> Lines:
+    """Leave out the lines at the top that speak of the list, and are not in it."""
+    numbers, start = list(lines), 0
+    for k, number in enumerate(numbers[:-1][:_MOST_TITLES]):
+        line = unquoted(lines[number])
+        may_be = k == start or number - 1 not in lines  # It may follow another's gap.
+        if may_be and (_HEADING.fullmatch(line) or _TITLE.search(line)):
+            start = k + 1
+    return {number: lines[number] for number in numbers[start:]}
 
 
 def _has_synonyms(line: str) -> bool:
@@ -55,8 +77,17 @@ def _fitted(row: list[str], width: int, separator: str) -> list[str]:
     return [*row[: width - 1], f"{separator} ".join(row[width - 1 :])]
 
 
-def _is_heading(row: Sequence[str]) -> bool:
-    return any(map(_HEADING.fullmatch, row)) and not any(map(str.isdecimal, row))
+def _is_heading(row: Sequence[str], *below: Sequence[str]) -> bool:
+    """Tell by its words, or because the classes' numbers stand under one of them."""
+    if any(map(str.isdecimal, row)):
+        return False
+    columns = zip(*below, strict=False)
+    numbered = (all(map(str.isdecimal, cells)) and "1" in cells for cells in columns)
+    over_numbers = any(
+        found and not _FIGURE.fullmatch(title)
+        for title, found in zip(row, numbered, strict=False)
+    )
+    return over_numbers or any(map(_HEADING.fullmatch, row))
 
 
 def _chosen(path: PathLike, heading: Column, columns: Sequence[Column]) -> Column:

@@ -44,14 +44,15 @@ class Dataset(ExitStack):
     ) -> None:
         super().__init__()
         self.length: int | None = None
-        self.classes = None if labels is None else len(labels)
+        self.classes: int | None = None
+        """How many there are. Bare numbers do not tell."""
         self.truth_words = "the numbers given"
         self._slots = slots
         self._stacks: Sequence[Array] | None = None
         self.truth: Array | None = None
         """The class of every sample, if it can be known ahead."""
         self._folder: Path | None = None
-        self._items: Iterable[Any] = ()
+        self._items: Any = ()
         with ExitStack() as opened:
             self._take(data, labels, opened)
             self.push(opened.pop_all())
@@ -143,7 +144,7 @@ class Dataset(ExitStack):
                 stacks = tuple(x[rows] for x in self._stacks)
                 yield Batch(range(rows.start, rows.stop), truth, stacks)
             elif self._folder is not None:
-                names = self._items[rows]  # type: ignore[index]
+                names = self._items[rows]
                 yield Batch(names, truth, None, [[self._folder / n] for n in names])
 
     def _iterated(self, size: int) -> Iterator[Batch]:

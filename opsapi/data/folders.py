@@ -21,7 +21,7 @@ class Listing(NamedTuple):
     """Relative to the folder."""
     truth: list[int] | None
     classes: int | None
-    """How many classes there are, if that is known."""
+    """How many classes there are. Bare numbers do not tell."""
     words: str
 
 
@@ -31,11 +31,12 @@ def listing(folder: Path, labels: Sequence[str] | None) -> Listing:
     names = [entry.name for entry in entries if entry.is_dir()]
     if not names:
         return Listing([entry.name for entry in entries], None, None, "none")
-    if labels is not None:
+    named = set(map(_key, labels or ()))
+    if all(map(_is_number, names)) and not named.issuperset(names):
+        numbers, classes, words = list(map(int, names)), None, "the subfolders' numbers"
+    elif labels is not None:
         numbers = _by_name(names, labels)
         classes, words = len(labels), "the subfolders, found in the label list"
-    elif all(map(_is_number, names)):
-        numbers, classes, words = list(map(int, names)), None, "the subfolders' numbers"
     else:
         numbers = list(range(len(names)))
         classes, words = len(names), "the subfolders, numbered in alphabetical order"
@@ -72,8 +73,6 @@ def _by_name(names: Sequence[str], labels: Sequence[str]) -> list[int]:
         # "n01440764 tench, Tinca tinca" goes by each of those three.
         for part in re.sub(r"^(n\d{8})\s", r"\1,", label).split(","):
             parts[_key(part)].add(number)
-    if all(map(_is_number, names)) and not all(_key(name) in whole for name in names):
-        return list(map(int, names))
     numbers: list[int] = []
     for name in names:
         found = whole.get(_key(name)) or parts.get(_key(name), set())

@@ -29,8 +29,8 @@ class Tally:
         self._dataset, self._labels, self._offset = dataset, labels, offset
         self._seen: Array = None
         """Which of the model's classes have been a sample's true one."""
-        self._next_up = 0
-        """How many answers were the class after the true one."""
+        self._beside = {1: 0, -1: 0}
+        """How many answers were the class after the true one, and the one before."""
 
     def add(self, outcome: Outcome) -> None:
         result, truth = self._result, outcome.truth
@@ -45,7 +45,9 @@ class Tally:
         if truth is not None:
             result.truth = self._dataset.truth_words
             self._see(truth)
-            self._next_up += _count(outcome.answers[0].classes == truth + 1)
+            answered = outcome.answers[0].classes
+            for step in self._beside:
+                self._beside[step] += _count((answered == truth + step) & (answered >= 0))
         for score, answers in zip(result.scores, outcome.answers, strict=True):
             _add(score, answers, truth)
         if len(outcome.answers) > 1:
@@ -62,26 +64,18 @@ class Tally:
                 else "the data set has no samples"
             )
         self._check_numbers()
-        right, shifted = result.scores[0].top1_count, self._next_up
-        if self._unsettled and shifted > max(4 * right, result.samples / 2, 4):
-            raise ArgumentError(
-                f"for {shifted} of {result.samples} samples the model's class is the "
-                "label plus 1; use --label-offset 1 if it has a background class, or 0"
-            )
+        self._check_answers()
         return result
-
-    @property
-    def _unsettled(self) -> bool:
-        """Whether labels are bare numbers, which may leave out a first class."""
-        unknown = self._offset is None and self._dataset.classes is None
-        return unknown and not self._seen[-1]
 
     def _begin(self, classes: int) -> None:
         dataset, offset = self._dataset, self._offset
         self._seen = np.zeros(classes, bool)
         if self._labels is not None:
-            names = class_names(self._labels, classes, offset, "the label list")
-            self._result.names = names
+            # A list may fit the model as it is, beside numbers that do not.
+            fits = dataset.classes is None and len(self._labels) == classes
+            self._result.names = class_names(
+                self._labels, classes, 0 if fits else offset, "the label list"
+            )
         elif dataset.classes is not None:
             checked_offset(dataset.classes, classes, offset, "the folder")
         if dataset.truth is not None:
@@ -103,13 +97,27 @@ class Tally:
     def _check_numbers(self) -> None:
         """Refuse numbers that stop one short, unless a few samples could by chance."""
         seen, classes = self._seen[:-1], len(self._seen)
-        if (
-            self._unsettled
-            and classes > 2
-            and seen[-1]
-            and (classes > 100 or seen.all())
-        ):
+        bare = self._offset is None and self._dataset.classes is None
+        one_short = classes > 2 and seen[-1] and not self._seen[-1]
+        if bare and one_short and (classes > 100 or seen.all()):
             checked_offset(classes - 1, classes, None, "the data set")
+
+    def _check_answers(self) -> None:
+        """Refuse bare numbers if most answers lie beside them, unless the user knows."""
+        result, labels = self._result, self._labels
+        for_the_list = labels is not None and len(labels) != len(self._seen)
+        if self._dataset.classes or not (self._offset is None or for_the_list):
+            return
+        enough = max(4 * result.scores[0].top1_count, result.samples / 2, 4)
+        for step, end in ((1, -1), (-1, 0)):
+            if self._beside[step] > enough and not self._seen[end]:
+                better = result.label_offset + step
+                raise ArgumentError(
+                    f"for {self._beside[step]} of {result.samples} samples the model's "
+                    f"class is the label plus {better}; use --label-offset {better}"
+                    f"{' with no label list' * for_the_list} if it counts so, or else "
+                    f"{result.label_offset}"
+                )
 
 
 def _add(score: Score, answers: Answers, truth: Array | None) -> None:
