@@ -73,6 +73,7 @@ def test_every_subcommand_has_help_and_json(name, command):
 def test_run_prints_the_best_classes(command):
     lines = command("run m.tflite x.png --labels labels.txt -k 2 -a tflm").splitlines()
     assert lines[0] == "m.tflite: backend numpy, arithmetic tflm"
+    assert lines[2] == "labels.txt: 3 names, 'red' to 'blue'"
     assert [line.split() for line in lines[-2:]] == [
         ["1", "6000", "200", r"../<b>[red]\x1b[2J"],
         ["2", "2700", "90", "blue"],
@@ -134,6 +135,11 @@ def test_json_has_no_nan(command):
         ("run m.tflite x.npy -o link.npy", "would destroy"),
         ("run m.tflite x.npy -b abacus", "no backend 'abacus'"),
         ("compare m.tflite x.npy --against tflm --html m.tflite", "would destroy"),
+        ("compare m.tflite --against tflm --html x.png x.npy", "of another kind"),
+        ("record m.tflite --c-header x.png x.npy", "of another kind"),
+        ("record m.tflite -l 1 --tflite x.png x.npy", "of another kind"),
+        ("quantize float.tflite x.npy -o labels.txt", "of another kind"),
+        ("run float.tflite labels.txt", "no image"),
         ("compare m.tflite x.npy --against tlfm", "no file, arithmetic"),
         ("inspect m.tflite --shape 1x2x3", "shape"),
         ("eval m.tflite gone", "gone: No such file"),
@@ -152,7 +158,15 @@ def test_an_error_is_one_line_that_names_the_cause(line, cause, command):
 
 
 @pytest.mark.parametrize(
-    "line", ["rnu", "run", "run m.tflite x.png --mean a", "compare m.tflite x.png"]
+    "line",
+    [
+        "rnu",
+        "run",
+        "run m.tflite x.png --mean a",
+        "compare m.tflite x.png",
+        "compare m.tflite x.png --against tflm --against xnnpack",
+        "bench m.tflite x.png --shape 1x6x5x3",
+    ],
 )
 def test_wrong_usage(line, command):
     assert "--help" in command(line, code=2)

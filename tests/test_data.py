@@ -106,6 +106,32 @@ def test_arrays_of_pixels_take_the_options_for_images():
     np.save("x.npy", [PIXELS, PIXELS[::-1]])
     x, _ = read("x.npy", slot(dtype="float32"), mean=1, std=2)
     assert_array_equal(x, (np.float32([PIXELS, PIXELS[::-1]]) - 1) / 2)
+    np.save("planes.npy", PIXELS.transpose(2, 0, 1))
+    with pytest.raises(OpsapiError, match="one image or three"):
+        read("planes.npy", mean=1, std=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "pixels", "steps"),
+    [
+        ((1, 3, 6, 8), PIXELS, {"bgr": True}),
+        ((6, 8, 3), PIXELS, {"resize": [6, 8]}),
+        ((1, 6, 8), GREY, {"resize": np.int64(6)}),
+        ((1, 6, 8, 3), GREY, {}),
+        ((1, 2, 8, 3), PIXELS, {"crop": (2, 8)}),
+    ],
+)
+def test_an_array_of_pixels_gives_what_its_image_does(shape, pixels, steps):
+    into = slot(shape, "float32")
+    np.save("x.npy", pixels)
+    x, _ = read("x.npy", into, mean=1, std=2, **steps)
+    assert x.shape == shape
+    assert_array_equal(x, read(saved(pixels), into, mean=1, std=2, **steps)[0])
+
+
+def test_means_may_be_an_array():
+    steps = Preprocessing(mean=np.array([1, 2, 3]), std=np.float32(2))
+    assert steps == Preprocessing(mean=(1, 2, 3), std=2) != Preprocessing()
 
 
 @pytest.mark.parametrize(
@@ -161,6 +187,9 @@ def test_another_type_is_converted_only_when_asked():
     with pytest.raises(OpsapiError, match=r"float64.*int8.*--convert"):
         read("real.npy", codes)
     assert read("real.npy", codes, convert=True)[0].tolist() == [[3, -3]]
+    np.save("wide.npy", [[1.0, 64.0]])
+    clipped = ["CLIPPED" in read(f, codes, True)[1] for f in ("real.npy", "wide.npy")]
+    assert clipped == [False, True]
     np.save("bytes.npy", np.uint8([[1, 200]]))
     for into in (codes, slot((1, 2), "int8")):
         with pytest.raises(OpsapiError, match="uint8"):

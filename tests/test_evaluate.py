@@ -85,6 +85,7 @@ FORMS = {
     "compressed": lambda: saved(np.savez_compressed, X, Y[:, None]),
     "by columns": lambda: saved(np.savez, y=Y, x=np.asfortranarray(X)),
     "keras": lambda: saved(np.savez, x_train=X[:9], y_train=Y[:9], x_test=X, y_test=Y),
+    "with more": lambda: saved(np.savez, X=X, Y=Y, names=np.array(["a", None])),
     "dict": lambda: {"x": X[:, None], "labels": np.eye(12)[Y]},
     "pairs": lambda: list(zip(X, Y.tolist(), strict=True)),
     "one array refilled": reusing,

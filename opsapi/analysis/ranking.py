@@ -46,5 +46,5 @@ def rows_of_scores(y: Array, info: TensorInfo, samples: int) -> Array:
 
 
 def best_first(scores: Array) -> Array:
-    """Order the classes of one sample by `TIE_RULE`. NaN comes last."""
+    """Order the classes of each row by `TIE_RULE`. NaN comes last."""
     return np.argsort(-scores.astype(np.float64), kind="stable")

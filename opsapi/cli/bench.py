@@ -77,6 +77,7 @@ def bench(
 
     Each INPUT is as for "opsapi run", and one sample. Without any, it runs on noise.
     """
+    options.files_or_shapes(files, shapes)
     start = time.perf_counter()
     model = load(path)
     loading = time.perf_counter() - start

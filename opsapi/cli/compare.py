@@ -48,7 +48,7 @@ def compare(
             inputs = read(model, files)
         except ArgumentTypeError:
             raise error from None
-    protect(page, [path, *map(Path, against), *inputs.paths])
+    protect(page, [path, *map(Path, against), *inputs.paths], ".html", ".htm")
     result = opsapi.analysis.comparison.compare(reference, model, *inputs.arrays)
     lines = [*inputs.steps, *result.lines()]
     if page:

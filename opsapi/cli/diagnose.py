@@ -8,21 +8,14 @@ from pathlib import Path
 import click
 
 from opsapi.analysis import diagnosis
-from opsapi.cli.options import (
-    Loader,
-    Reader,
-    files_argument,
-    json_option,
-    loader_options,
-    model_argument,
-    reader_options,
-)
+from opsapi.cli import options
+from opsapi.cli.options import Loader, Reader
 from opsapi.cli.terminal import Exit, heading, ran_with, show
 
 
 @click.command()
-@model_argument
-@files_argument
+@options.model_argument
+@options.files_argument
 @click.option(
     "-d",
     "--dump",
@@ -39,9 +32,9 @@ from opsapi.cli.terminal import Exit, heading, ran_with, show
     show_default=True,
     help="Scale the limit on the search's work; inf lifts it.",
 )
-@loader_options
-@reader_options
-@json_option
+@options.loader_options
+@options.reader_options
+@options.json_option
 def diagnose(
     path: Path,
     files: tuple[str, ...],
@@ -50,7 +43,7 @@ def diagnose(
     load: Loader,
     read: Reader,
     as_json: bool,
-) -> Exit | None:
+) -> Exit:
     """Find where a board's tensors depart from the model's, and why.
 
     INPUT is what the board was meant to run; without it, the dump's own input is
@@ -64,5 +57,5 @@ def diagnose(
     steps = inputs.steps if inputs else ()
     found = diagnosis.diagnose(model, inputs and inputs.arrays, dumps, effort=effort)
     report = {**ran_with(model), "inputs": steps, **found.as_dict()}
-    show(as_json, report, [heading(path, model), *steps, *str(found).split("\n")])
-    return Exit.FINDING if found.departures else None
+    show(as_json, report, [heading(path, model), *steps, *found.lines()])
+    return Exit.FINDING if found.departures else Exit.OK

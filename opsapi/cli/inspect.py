@@ -46,6 +46,7 @@ def inspect(
     It prepares the model on every backend, or on those that --backend names. An INPUT
     is needed only where its shape or its values decide the layers.
     """
+    options.files_or_shapes(files, shapes)
     # A backend that declines a layer must not keep the model from being shown.
     model = replace(load, backend=load.backend and f"{load.backend},numpy")(path)
     given = read(model, files).arrays if files else options.shapes_for(model, shapes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -70,9 +69,13 @@ class Loader:
     def __call__(self, path: Path) -> Model:
         return opsapi.load(path, **{**vars(self), "backend": self.backends})
 
-    def changed(self, path: Path, changes: Iterable[str]) -> Model:
+    def changed(self, path: Path, changes: Sequence[str]) -> Model:
         """Open a model with another file, arithmetic or backend, or all three."""
         given = {kind_of(change): change for change in changes}
+        if len(given) < len(changes):
+            raise click.UsageError(
+                "The second side has at most one file, one arithmetic and one backend."
+            )
         backend = given.get("backend", self.backend)
         arithmetic = given.get("arithmetic", self.arithmetic)
         load = replace(self, backend=backend, arithmetic=arithmetic)
@@ -102,8 +105,14 @@ class Reader:
         return inputs
 
 
-def protect(destination: Path | None, sources: Iterable[Path | None]) -> None:
-    """Refuse, before any work, to write over what is read or into no folder."""
+def protect(
+    destination: Path | None, sources: Iterable[Path | None], *suffixes: str
+) -> None:
+    """Refuse, before any work, to write over what is read or into no folder.
+
+    Nor is a file replaced that has none of the ``suffixes``: after an option whose
+    value was forgotten, the next input stands in its place.
+    """
     if destination is None:
         return
     if not destination.parent.is_dir():
@@ -111,8 +120,17 @@ def protect(destination: Path | None, sources: Iterable[Path | None]) -> None:
     for source in filter(None, sources):
         if destination.exists() and source.exists() and destination.samefile(source):
             raise ArgumentError(
-                f"writing {os.fspath(destination)} would destroy the input {source}"
+                f"writing {destination} would destroy the input {source}"
             )
+    if (
+        suffixes
+        and destination.is_file()
+        and destination.suffix.lower() not in suffixes
+    ):
+        raise ArgumentError(
+            f"writing {destination} would destroy a file of another kind; give a name "
+            f"that ends in {suffixes[0]}"
+        )
 
 
 class _Numbers(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -146,6 +164,11 @@ shape_option = click.option(
     ],
     help="An input's shape, where the model leaves it open. Give one for each input.",
 )
+
+
+def files_or_shapes(files: Sequence[str], shapes: Sequence[Shape]) -> None:
+    if files and shapes:
+        raise click.UsageError("Give an INPUT or --shape, not both.")
 
 
 def shapes_for(model: Model, shapes: Sequence[Shape]) -> Sequence[Shape]:

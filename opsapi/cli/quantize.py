@@ -72,7 +72,7 @@ def quantize(
     DATA is what it is calibrated on: a folder of images or arrays, or an .npy or .npz
     of stacked inputs.
     """
-    options.protect(output, [path, data])
+    options.protect(output, [path, data], ".tflite")
     model, count = load(path), 0
 
     def counted() -> Iterator[Any]:

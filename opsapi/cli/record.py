@@ -56,8 +56,11 @@ def record(
         raise click.UsageError("Each thing to write needs a path of its own.")
     model = load(path)
     inputs = read(model, files)
-    for written in destinations:
-        options.protect(written, [path, *inputs.paths])
+    sources = [path, *inputs.paths]
+    options.protect(output, sources)
+    options.protect(words, sources)
+    options.protect(c_header, sources, ".h", ".hh", ".hpp", ".inc", ".c", ".cc", ".cpp")
+    options.protect(tflite, sources, ".tflite")
     recording = model.record(*inputs.arrays)
     keys = [int(key) if key.isdecimal() else key for key in layers]
     archive = recording.archive(keys or None)

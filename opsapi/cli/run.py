@@ -16,7 +16,7 @@ from opsapi.cli.options import PATH, Loader, Reader, protect
 from opsapi.cli.terminal import heading, quantization, ran_with, show, tensor_fields
 from opsapi.data import Inputs, read_labels, slots_of, write_arrays
 from opsapi.data.arrays import check_destination
-from opsapi.data.labels import class_names
+from opsapi.data.labels import class_names, described
 from opsapi.data.slots import dimensions, sample_count
 from opsapi.quant import TensorInfo
 from opsapi.text import table
@@ -77,15 +77,17 @@ def run(
     codes = list(zip(model.outputs, model.execute(*inputs.arrays), strict=True))
     results = [_dequantized(*result) for result in codes] if dequantize else codes
     report = {"model": path, **ran_with(model), "inputs": inputs.steps}
-    report["outputs"] = [_described(*result) for result in results]
+    report["outputs"] = [_fields(*result) for result in results]
     lines = [heading(path, model), *inputs.steps]
+    if names:
+        lines.append(f"{labels}: {len(names):,} names, {described(names)}")
     if names or top or scores:
         info, y = codes[scoring_output(model.outputs, scores)]
         count = sample_count(slots_of(model), inputs.arrays)
         classes = rows_of_scores(y, info, count).shape[1]
         names = names and class_names(names, classes, label_offset, str(labels))
         report["top"] = best = _best(info, y, count, names, top or _TOP)
-        lines += _ranking(best, inputs)
+        lines += [] if as_json else _ranking(best, inputs)
     else:
         lines += _summary(results)
     if destination:
@@ -102,7 +104,7 @@ def _dequantized(info: TensorInfo, y: Array) -> tuple[TensorInfo, Array]:
     return TensorInfo(y.shape, "float32", name=info.name), info.dequantize(y)
 
 
-def _described(info: TensorInfo, y: Array) -> dict[str, Any]:
+def _fields(info: TensorInfo, y: Array) -> dict[str, Any]:
     values = y if y.size <= _MOST_IN_JSON else None
     return {**tensor_fields(info), "shape": y.shape, "values": values}
 
@@ -127,27 +129,30 @@ def _best(
 ) -> list[list[dict[str, Any]]]:
     """List the best classes of each sample."""
     reals = _dequantized(info, y)[1].astype(np.float64).reshape(count, -1)
+    best = best_first(reals)[:, :most]
+    scores = np.take_along_axis(reals, best, axis=1)
+    codes = np.take_along_axis(y.reshape(count, -1), best, axis=1)
     return [
         [
             {
                 "class": k,
                 "label": names[k] if names else None,
-                "score": float(real[k]),
-                "code": int(codes[k]) if info.quantized else None,
+                "score": score,
+                "code": code if info.quantized else None,
             }
-            for k in best_first(real)[:most].tolist()
+            for k, score, code in zip(*sample, strict=True)
         ]
-        for real, codes in zip(reals, y.reshape(count, -1), strict=True)
+        for sample in zip(best.tolist(), scores.tolist(), codes.tolist(), strict=True)
     ]
 
 
 def _ranking(best: Sequence[Sequence[dict[str, Any]]], inputs: Inputs) -> Iterator[str]:
+    headings = [">class", ">score", ">code", "label"]
+    headings = [h for h in headings if best[0][0][h.lstrip(">")] is not None]
+    keys = [h.lstrip(">") for h in headings]
+    named = len(inputs.paths) == len(best) and len(inputs.arrays) == 1
     for sample, classes in enumerate(best):
         yield ""
         if len(best) > 1:
-            each = len(inputs.paths) == len(best) and len(inputs.arrays) == 1
-            yield f"{inputs.paths[sample] if each else f'sample {sample}'}:"
-        headings = [">class", ">score", ">code", "label"]
-        headings = [h for h in headings if classes[0][h.lstrip(">")] is not None]
-        rows = ([_number(c[h.lstrip(">")]) for h in headings] for c in classes)
-        yield from table(headings, rows)
+            yield f"{inputs.paths[sample]}:" if named else f"sample {sample}:"
+        yield from table(headings, ([_number(c[k]) for k in keys] for c in classes))

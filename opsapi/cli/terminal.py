@@ -32,9 +32,8 @@ def show(as_json: bool, report: Mapping[str, Any], lines: Iterable[str]) -> None
         click.echo(json.dumps(_plain(report), indent=2, allow_nan=False))
         return
     encoding = sys.stdout.encoding or "utf-8"
-    for line in lines:
-        data = printable(line).encode(encoding, "backslashreplace")
-        click.echo(data.decode(encoding))
+    text = "\n".join(map(printable, lines))
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def complain(message: object) -> None:
@@ -68,12 +67,12 @@ def quantization(info: TensorInfo) -> str:
 
 def _plain(value: Any) -> Any:
     """Turn arrays and paths into JSON's types. JSON has no NaN or infinity: null."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int | str):
+        return value
     if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+        return _plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if isinstance(value, int | float | None) else str(value)
+    return list(map(_plain, value)) if isinstance(value, Sequence) else str(value)

@@ -39,66 +39,56 @@ def parsing(path: PathLike) -> Iterator[None]:
         raise ArgumentError(f"{path} is no NumPy file of numbers: {cause}") from None
 
 
-def read_arrays(path: PathLike, /) -> dict[str, Array]:
-    """Read the arrays of an ``.npz`` by name, or that of an ``.npy`` by its stem."""
-    with open(path, "rb") as file, parsing(path):
-        if Path(path).suffix.lower() != ".npz":
-            return {Path(path).stem: _read(file)}
-        with zipfile.ZipFile(file) as archive:
-            return {
-                name.removesuffix(".npy"): _read(archive.open(name))
-                for name in archive.namelist()
-            }
-
-
-def _read(file: IO[bytes]) -> Array:
-    return native(npy.read_array(file, allow_pickle=False))
-
-
-def native(x: Array) -> Array:
-    return x.astype(x.dtype.newbyteorder("="), copy=False)
-
-
-class Rows:
-    """An array in an open ``.npy`` stream, to be read in order and a part at a time."""
+class Stored:
+    """An array in an open ``.npy`` stream, to be read whole, or in order by slices."""
 
     def __init__(self, file: IO[bytes], path: PathLike) -> None:
         self._file, self._path = file, path
+        self._whole: Array = None
         with parsing(path):
             first = npy.read_magic(file) == (1, 0)
             header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            self.shape, by_columns, self.dtype = header(file)
-            self._whole = None
-            if by_columns or self.dtype.hasobject:  # The second is refused there.
-                self._whole = self.whole()
+            self.shape, self._by_columns, self._dtype = header(file)
 
     def whole(self) -> Array:
-        with parsing(self._path):
-            self._file.seek(0)
-            return _read(self._file)
+        if self._whole is None:
+            with parsing(self._path):
+                self._file.seek(0)
+                self._whole = _native(npy.read_array(self._file, allow_pickle=False))
+        return self._whole
 
     def __getitem__(self, rows: slice) -> Array:
-        if self._whole is not None:
-            return self._whole[rows]
+        if self._by_columns or self._dtype.hasobject:  # The second is refused there.
+            return self.whole()[rows]
         shape = (rows.stop - rows.start, *self.shape[1:])
         with parsing(self._path):
-            data = self._file.read(size := math.prod(shape) * self.dtype.itemsize)
+            data = self._file.read(size := math.prod(shape) * self._dtype.itemsize)
             if len(data) < size:
                 raise EOFError
-            return native(np.frombuffer(data, self.dtype).reshape(shape))
+            return _native(np.frombuffer(data, self._dtype).reshape(shape))
+
+
+def _native(x: Array) -> Array:
+    return x.astype(x.dtype.newbyteorder("="), copy=False)
 
 
 @contextmanager
-def opened_arrays(path: PathLike, /) -> Iterator[dict[str, Rows]]:
-    """Open the arrays that `read_arrays` would read."""
+def opened_arrays(path: PathLike, /) -> Iterator[dict[str, Stored]]:
+    """Open the arrays of an ``.npz`` by name, or that of an ``.npy`` by its stem."""
     with open(path, "rb") as file:
         if Path(path).suffix.lower() != ".npz":
-            yield {Path(path).stem: Rows(file, path)}
+            yield {Path(path).stem: Stored(file, path)}
             return
         with parsing(path):
             archive = zipfile.ZipFile(file)
             members = {name: archive.open(name) for name in archive.namelist()}
-        yield {k.removesuffix(".npy"): Rows(v, path) for k, v in members.items()}
+        yield {k.removesuffix(".npy"): Stored(v, path) for k, v in members.items()}
+
+
+def read_arrays(path: PathLike, /) -> dict[str, Array]:
+    """Read all of `opened_arrays`."""
+    with opened_arrays(path) as arrays:
+        return {name: x.whole() for name, x in arrays.items()}
 
 
 def read_raw(path: PathLike, slot: Slot, /) -> Array:

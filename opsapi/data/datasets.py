@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import HOST, Array, Shape, checks, is_array, move
-from opsapi.data.arrays import Rows, opened_arrays
+from opsapi.data.arrays import Stored, opened_arrays
 from opsapi.data.folders import listing
 from opsapi.data.inputs import keys_for
 from opsapi.data.slots import Slot, dimensions
@@ -87,15 +87,18 @@ class Dataset(ExitStack):
 
     def _take_named(self, arrays: Mapping[str, Any], source: Any) -> None:
         names = [slot.name for slot in self._slots]
-        keys = ["x_test", "y_test"] if {"x_test", "y_test"} <= {*arrays} else [*arrays]
-        candidates = [*_TRUTH_KEYS, f"arr_{len(names)}"]
+        spelled = {str(key).lower(): key for key in arrays}
+        keys = [*arrays]
+        if "x_test" in spelled and "y_test" in spelled:
+            keys = [spelled["x_test"], spelled["y_test"]]
+        candidates = map(spelled.get, [*_TRUTH_KEYS, f"arr_{len(names)}"])
         truth = next((k for k in candidates if k in keys and k not in names), None)
         chosen = keys_for(source, [key for key in keys if key != truth], self._slots)
         self._take_stacks([arrays[key] for key in chosen], truth and arrays[truth])
 
     def _take_stacks(self, stacks: Sequence[Any], truth: Any) -> None:
         *self._stacks, truth = arrays = [
-            x if x is None or isinstance(x, Rows) else on_host(x)
+            x if x is None or isinstance(x, Stored) else on_host(x)
             for x in (*stacks, truth)
         ]
         shapes = [x.shape for x in arrays if x is not None]
@@ -190,8 +193,8 @@ def _are_stacks(data: Any) -> bool:
     return isinstance(data, tuple) and bool(data) and is_array(data[0])
 
 
-def _whole(x: Array | Rows) -> Array:
-    return x.whole() if isinstance(x, Rows) else x
+def _whole(x: Array | Stored) -> Array:
+    return x.whole() if isinstance(x, Stored) else x
 
 
 def on_host(x: Any) -> Array:

@@ -140,7 +140,7 @@ class Feeder:
                 arrays.append(feed.slot.translated(y, first.slot))
             else:  # Real values, which the first model's input has rounded.
                 arrays.append(feed.slot.translated(first.slot.shaped(x), None))
-        return arrays, first.words(x.dtype)
+        return arrays, first.words(x)
 
     def _image(self, image: Any, feeds: Sequence[Feed]) -> tuple[list[Array], str]:
         try:

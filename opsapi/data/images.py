@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opsapi.arrays import Array, checks, is_float, limits
+from opsapi.arrays import Array, checks
+from opsapi.data.scaling import checked_scaling, pixel_table
 from opsapi.data.slots import Slot, dimensions
 from opsapi.errors import ArgumentError
 from opsapi.files import PathLike
@@ -67,14 +67,14 @@ class Preprocessing:
     filter: str = "bilinear"
 
     def __post_init__(self) -> None:
-        for name in ("resize", "crop"):
-            _check_size(name, getattr(self, name))
+        mean, std = checked_scaling(self.mean, self.std)
+        sizes = {name: _size(name, getattr(self, name)) for name in ("resize", "crop")}
+        for name, value in {**sizes, "mean": mean, "std": std}.items():
+            object.__setattr__(self, name, value)  # Arrays would not compare.
         checks.flag("bgr", self.bgr)
         checks.choice("filter", self.filter, FILTERS)
         if self.layout is not None:
             checks.choice("layout", self.layout, ("NHWC", "NCHW"))
-        if self.mean is not None or self.std is not None:
-            _check_scaling(self.mean, self.std)
 
     def to(self, slot: Slot, /) -> Pipeline:
         """Check these steps against an input, and return what carries them out."""
@@ -95,7 +95,9 @@ class Pipeline:
             raise ArgumentError(f"a crop of {_shown(self._crop)} does not fit {slot}")
         if steps.bgr and frame.channels != 3:
             raise ArgumentError(f"bgr needs three channels, unlike {slot}")
-        self._table, self._scaling = _pixel_table(steps, slot, frame.channels)
+        self._table, self._scaling = pixel_table(
+            steps.mean, steps.std, slot, frame.channels
+        )
 
     def __call__(self, source: PathLike | Image, /) -> Array:
         """Return the sample, in the input's type and shape."""
@@ -124,7 +126,10 @@ class Pipeline:
             )
         stack = x if coloured else x[..., None]
         stack = stack.reshape(-1, *stack.shape[-3:])
-        images = stack[..., 0] if stack.shape[-1] == 1 else stack
+        *size, channels = stack.shape[1:]
+        if channels == self._frame.channels and self._keeps(_pair(size)):
+            return self._encoded(stack)
+        images = stack[..., 0] if channels == 1 else stack
         return np.concatenate([self(fromarray(image)) for image in images])
 
     def explained(self, source: PathLike | Image, /) -> tuple[Array, str]:
@@ -133,14 +138,21 @@ class Pipeline:
 
         image, done = decode(source, _MODES[self._frame.channels])
         pixels = np.atleast_3d(np.asarray(self._fitted(image, done)))
+        return self._encoded(pixels[None]), ", ".join([*done, *self._encoding()])
+
+    def _encoded(self, stack: Array) -> Array:
+        """Turn NHWC pixels of the right size into the input's values and layout."""
         if self._steps.bgr:
-            pixels = pixels[..., ::-1]
-        planes = [row.take(pixels[..., k]) for k, row in enumerate(self._table)]
-        x = np.stack(planes, axis=0 if self._frame.layout == "NCHW" else -1)
+            stack = stack[..., ::-1]
+        planes = [row.take(stack[..., k]) for k, row in enumerate(self._table)]
         if self._frame.layout == "HW":
-            x = x[..., 0]
-        x = x[None] if x.ndim < len(self._slot.shape) else x
-        return x, ", ".join([*done, *self._encoding()])
+            return planes[0]
+        x = np.stack(planes, axis=1 if self._frame.layout == "NCHW" else -1)
+        return x if len(self._slot.shape) == 4 else x.reshape(-1, *x.shape[2:])
+
+    def _keeps(self, size: Size) -> bool:
+        """Tell whether an image of this size is neither resized nor cropped."""
+        return size == self._resized(*size) == (self._crop or self._closed(size))
 
     def _fitted(self, image: Image, done: list[str]) -> Image:
         from PIL.Image import Resampling
@@ -212,71 +224,14 @@ def _frame(slot: Slot, layout: str | None) -> Frame:
     return frames[0]
 
 
-def _pixel_table(steps: Preprocessing, slot: Slot, channels: int) -> tuple[Array, str]:
-    """Tabulate what each pixel of each channel becomes, and say it in words."""
-    info, pixels = slot.info, np.broadcast_to(np.arange(256), (channels, 256))
-    if steps.mean is None or steps.std is None:
-        if info.dtype != np.uint8:
-            raise ArgumentError(
-                f"{slot} needs --mean and --std to take pixels: {_suggestion(slot)}"
-            )
-        return pixels.astype(np.uint8), "pixels as they are"
-    mean, std = (np.float32(v).reshape(-1, 1) for v in (steps.mean, steps.std))  # type: ignore[arg-type]
-    if not {len(mean), len(std)} <= {1, channels}:
-        raise ArgumentError(
-            f"mean and std need one value, or one for each of {channels} channel(s)"
-        )
-    if info.dtype == bool or info.axis is not None:
-        raise ArgumentError(f"{slot} cannot take pixels; give it an array")
-    real = (pixels.astype(np.float32) - mean) / std
-    words = (
-        f"(pixel - {_listed(mean)}) / {_listed(std)}, which is from "
-        f"{real.min():.4g} to {real.max():.4g}"
-    )
-    if is_float(info.dtype):
-        return real.astype(info.dtype), words
-    table = info.quantize(real)
-    words += f", quantized to {info.dtype}"
-    if np.any(abs(info.dequantize(table) - real) > 1.5 * np.max(info.scale or 1)):
-        words += " and CLIPPED to its range of {:.4g} to {:.4g}".format(*_range(slot))
-    return table, words
-
-
-def _range(slot: Slot) -> tuple[float, float]:
-    low, high = slot.info.dequantize(np.array(limits(slot.info.dtype), slot.info.dtype))
-    return float(low), float(high)
-
-
-def _suggestion(slot: Slot) -> str:
-    if slot.info.quantized and slot.info.axis is None:
-        low, high = _range(slot)
-        std = 255 / (high - low)
-        return (
-            f"its real values run from {low:.4g} to {high:.4g}, which "
-            f"--mean {0 - low * std:.4g} --std {std:.4g} would fill"
-        )
-    return "--mean 0 --std 255 gives 0 to 1, and --mean 127.5 --std 127.5 gives -1 to 1"
-
-
-def _check_size(name: str, size: Any) -> None:
-    if isinstance(size, int):
-        checks.integer(name, size, least=1)
-    elif size is not None and len(checks.integers(name, size, least=1)) != 2:
+def _size(name: str, size: Any) -> int | Size | None:
+    if size is None:
+        return None
+    if isinstance(size, int | np.integer):
+        return checks.integer(name, size, least=1)
+    if len(sides := checks.integers(name, size, least=1)) != 2:
         raise ArgumentError(f"{name} must be a side, or a height and a width: {size}")
-
-
-def _check_scaling(mean: Any, std: Any) -> None:
-    if mean is None or std is None:
-        raise ArgumentError("mean and std go together: give both")
-    means = [checks.finite("mean", value) for value in np.ravel(mean).tolist()]
-    stds = [checks.finite("std", value) for value in np.ravel(std).tolist()]
-    if not all(1e-30 < value < math.inf for value in stds):
-        raise ArgumentError(f"std must be positive but got {std}")
-    if all(0 < value < 1 for value in means + stds):
-        raise ArgumentError(
-            "mean and std apply to pixels from 0 to 255, but these are for pixels from "
-            "0 to 1; multiply both by 255"
-        )
+    return _pair(sides)
 
 
 def _pair(size: int | Sequence[int]) -> Size:
@@ -285,8 +240,3 @@ def _pair(size: int | Sequence[int]) -> Size:
 
 def _shown(size: Sequence[int | None]) -> str:
     return "x".join(str(side or "?") for side in size)
-
-
-def _listed(values: Array) -> str:
-    listed = ", ".join(f"{value:g}" for value in values.ravel())
-    return listed if len(values) == 1 else f"[{listed}]"

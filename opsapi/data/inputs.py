@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import Array, DType
-from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, read_arrays, read_raw
+from opsapi.arrays import Array
+from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, opened_arrays, read_raw
 from opsapi.data.images import Pipeline, Preprocessing
+from opsapi.data.scaling import quantizing
 from opsapi.data.slots import Slot, dimensions
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.files import PathLike
@@ -91,13 +92,26 @@ class Feed:
     def file(self, path: Path, x: Array = None) -> tuple[Array, str]:
         """Read a file, unless ``x`` is its array, and say what was done to it."""
         if is_image(path):
-            path.stat()  # That it is missing matters more than how it would be scaled.
-            pipeline = self.pipeline
             with about(path):
-                return pipeline.explained(path)
+                return self._image(path)
         x = self.read(path) if x is None else x
         with about(path):
-            return self.array(x), f"{dimensions(x.shape)} {self.words(x.dtype)}"
+            if self._pixels and x.ndim == 3 and len(x) == 3 and x.shape[-1] > 4:
+                raise ArgumentError(
+                    f"{dimensions(x.shape)} pixels may be one image or three grey "
+                    "ones; put the channels last"
+                )
+            return self.array(x), f"{dimensions(x.shape)} {self.words(x)}"
+
+    def _image(self, path: Path) -> tuple[Array, str]:
+        from opsapi.data.decoding import decode
+
+        try:
+            pipeline = self.pipeline
+        except ArgumentError:
+            decode(path, "RGB")  # That it is no image matters more than its scaling.
+            raise
+        return pipeline.explained(path)
 
     def read(self, path: Path) -> Array:
         if path.suffix.lower() in RAW_SUFFIXES:
@@ -109,15 +123,16 @@ class Feed:
             return self.pipeline.of_pixels(x)
         return self.slot.typed(self.slot.shaped(x), convert=self._convert)
 
-    def words(self, dtype: DType) -> str:
-        """Say what is done to arrays of this type."""
+    def words(self, x: Array) -> str:
+        """Say what `array` does to this."""
         info = self.slot.info
         if self._pixels:
-            return f"{dtype} pixels, {self.pipeline}"
-        if dtype == info.dtype:
-            return f"{dtype} values as they are"
-        verb = "quantized" if info.quantized else "converted"
-        return f"{dtype} values {verb} to {info.dtype}"
+            return f"{x.dtype} pixels, {self.pipeline}"
+        if x.dtype == info.dtype:
+            return f"{x.dtype} values as they are"
+        if not info.quantized:
+            return f"{x.dtype} values converted to {info.dtype}"
+        return f"{x.dtype} values {quantizing(info, x)}"
 
 
 @contextmanager
@@ -156,8 +171,8 @@ def _assigned(slots: Sequence[Slot], files: Sequence[str]) -> list[list[_Given]]
 
 
 def _members(path: Path, slots: Sequence[Slot]) -> list[Array]:
-    arrays = read_arrays(path)
-    return [arrays[key] for key in keys_for(path, list(arrays), slots)]
+    with opened_arrays(path) as arrays:
+        return [arrays[key].whole() for key in keys_for(path, list(arrays), slots)]
 
 
 def keys_for(path: PathLike, keys: Sequence[str], slots: Sequence[Slot]) -> list[str]:
@@ -167,6 +182,9 @@ def keys_for(path: PathLike, keys: Sequence[str], slots: Sequence[Slot]) -> list
         return names
     if len(keys) == len(slots) == 1 or keys == [f"arr_{k}" for k in range(len(slots))]:
         return list(keys)
+    usual = [key for key in keys if str(key).lower() in ("x", "images", "inputs")]
+    if len(usual) == len(slots) == 1:
+        return usual
     raise ArgumentError(
         f"{path} holds {', '.join(map(repr, keys)) or 'nothing'}; name its arrays "
         f"after {_all(slots)}"

@@ -201,9 +201,12 @@ def test_files_and_folders(tmp_path):
     (folder / "layer_4.h").write_text(f"char output[] = {{{VALUES[13].flat[0]}}};")
     (folder / ".DS_Store").write_bytes(b"\0\1")
     assert_clean(opsapi.diagnose(model(), X, folder), 7, 360 + 10 + 3 * 570 + 120 + 1)
-    SCORES[:7].tofile(tmp_path / "first.bin")
-    sources = [folder / "input.bin", f"layer 7={tmp_path / 'first.bin'}"]
+    SCORES[:7].tofile(tmp_path / "run=1.bin")
+    sources = [folder / "input.bin", f"layer 7={tmp_path / 'run=1.bin'}"]
     assert_clean(opsapi.diagnose(model(), X, sources), 2, 367)
+    for several in (folder, folder / "more.npz"):
+        with pytest.raises(opsapi.ArgumentError, match="'layer 7' cannot label it"):
+            opsapi.diagnose(model(), X, f"layer 7={several}")
 
 
 @pytest.mark.parametrize(

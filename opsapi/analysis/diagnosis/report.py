@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 from opsapi.quant import Arithmetic
-from opsapi.text import printable, table
+from opsapi.text import printable, shortened, table
 
 _MOST_LISTED = 12
 _WIDTH = 88
@@ -102,13 +102,18 @@ class Diagnosis:
 
     def as_dict(self) -> dict[str, Any]:
         """Return it all as JSON's types."""
-        plain = {f.name: getattr(self, f.name) for f in fields(self)}
-        departures = [asdict(departure) for departure in self.departures]
+        departures = [
+            vars(each) | {"explanations": [dict(vars(e)) for e in each.explanations]}
+            for each in self.departures
+        ]
         profile = self.profile and self.profile.name
-        return plain | {"departures": departures, "profile": profile}
+        return vars(self) | {"departures": departures, "profile": profile}
+
+    def lines(self) -> list[str]:
+        return list(map(printable, self._lines()))
 
     def __str__(self) -> str:
-        return "\n".join(map(printable, self._lines()))
+        return "\n".join(self.lines())
 
     def _lines(self) -> Iterator[str]:
         compared = f"{_count(self.values, 'value')} of {_count(self.tensors, 'tensor')}"
@@ -132,7 +137,7 @@ class Diagnosis:
 
 def _in_full(departure: Departure) -> Iterator[str]:
     index = "" if departure.tensor is None else f" {departure.tensor}"
-    name = "" if departure.name is None else f" {_shortened(departure.name)!r}"
+    name = "" if departure.name is None else f" {shortened(departure.name, 40)!r}"
     yield ""
     yield f"First to depart: {departure.title}, tensor{index}{name}"
     part = f" (the first of {departure.size:,})" * (departure.compared < departure.size)
@@ -204,7 +209,7 @@ def _later(departures: Sequence[Departure]) -> Iterator[str]:
     rows = [
         (
             each.title,
-            _shortened(each.name or "") if each.tensor is None else each.tensor,
+            shortened(each.name or "", 40) if each.tensor is None else each.tensor,
             f"{each.differing:,}",
             f"{each.largest:g}",
             layers(each.suspects) if each.suspects[1:] else "",
@@ -242,10 +247,6 @@ def layers(positions: Iterable[int]) -> str:
 
 def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= 40 else f"{name[:37]}..."
 
 
 def _wrapped(text: str, first: str = "  ", others: str = "  ") -> list[str]:

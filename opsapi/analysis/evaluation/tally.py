@@ -47,7 +47,9 @@ class Tally:
             self._see(truth)
             answered = outcome.answers[0].classes
             for step in self._beside:
-                self._beside[step] += _count((answered == truth + step) & (answered >= 0))
+                self._beside[step] += _count(
+                    (answered == truth + step) & (answered >= 0)
+                )
         for score, answers in zip(result.scores, outcome.answers, strict=True):
             _add(score, answers, truth)
         if len(outcome.answers) > 1:
@@ -103,7 +105,7 @@ class Tally:
             checked_offset(classes - 1, classes, None, "the data set")
 
     def _check_answers(self) -> None:
-        """Refuse bare numbers if most answers lie beside them, unless the user knows."""
+        """Refuse bare numbers that most answers lie beside, unless that is known."""
         result, labels = self._result, self._labels
         for_the_list = labels is not None and len(labels) != len(self._seen)
         if self._dataset.classes or not (self._offset is None or for_the_list):

@@ -91,13 +91,20 @@ class _Reader:
             yield _Piece(origin, labels, _array(source, origin), not labels)
 
     def _path(self, name: str, labels: tuple[str | int, ...]) -> Iterator[_Piece]:
-        label, equals, rest = name.rpartition("=")
-        if equals and not labels and not os.path.exists(name):
-            name, labels = rest, (label,)
+        if not labels and "=" in name and not os.path.exists(name):
+            cuts = [k for k, character in enumerate(name) if character == "="]
+            cut = next((k for k in cuts if os.path.exists(name[k + 1 :])), cuts[0])
+            name, labels = name[cut + 1 :], (name[:cut],)
         path = Path(name)
-        if not path.is_dir():
-            yield from self._file(path, labels, in_folder=False)
-            return
+        found = self._folder(path) if path.is_dir() else self._file(path, labels)
+        for piece in found:
+            if labels and piece.labels != labels:
+                raise ArgumentError(
+                    f"{path} holds several tensors, so {labels[0]!r} cannot label it"
+                )
+            yield piece
+
+    def _folder(self, path: Path) -> Iterator[_Piece]:
         files = [file for file in sorted(path.iterdir()) if file.name[0] != "."]
         if path / "manifest.json" in files:  # A recording has accumulators too.
             files = [file for file in files if self.labels.find(file.stem)]
@@ -108,7 +115,7 @@ class _Reader:
                 self.notes["passed over"].append(str(file))
 
     def _file(
-        self, path: Path, given: tuple[str | int, ...], in_folder: bool
+        self, path: Path, given: tuple[str | int, ...], in_folder: bool = False
     ) -> Iterator[_Piece]:
         suffix, labels = path.suffix.lower(), given or (path.stem,)
         alone = not (given or in_folder)
