@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opsapi.arrays import INT32, INT64, Shape, checks, is_float
+from opsapi.arrays import INT32, INT64, Array, Shape, checks, is_float
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.elementwise import longest
-from opsapi.formats.onnx.importers.movement import sliced
+from opsapi.formats.onnx.importers.movement import constant_padded
+from opsapi.formats.onnx.importers.reduction import reduced
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.limits import check_table
 from opsapi.network import Tensor
@@ -19,6 +20,7 @@ from opsapi.ops.common import along
 from opsapi.ops.windowing import Sliding
 from opsapi.workloads import (
     BroadcastTo,
+    Gather,
     GatherElements,
     GatherNd,
     ScatterElements,
@@ -129,16 +131,25 @@ def _columns_to_image(node: Node) -> Results:
             f"{taps} values that the image has"
         )
     check_table(cells + count * taps)
-    # The padding is added into one more row, which is then dropped.
-    targets = sliding.take(
-        np.arange(cells, dtype=INT32).reshape(sliding.source), fill=cells
-    )
-    planes = batch * depth // taps
-    values = node.transpose(node.reshape(x, (planes, taps, count)), (2, 1, 0))
-    layer = ScatterNd(function="add", shape=(cells + 1, planes))
-    sums = node.add(layer, node.constant(targets.reshape(count, taps, 1)), values)
-    y = node.transpose(sliced(node, sums, [range(cells), range(planes)]), (1, 0))
+    targets = sliding.take(np.arange(cells).reshape(sliding.source), fill=-1)
+    sources = _sources(targets.reshape(count, taps).T.ravel(), cells)
+    planes = node.reshape(x, (batch * depth // taps, taps * count))
+    planes = constant_padded(node, planes, [(0, 0), (0, 1)])
+    terms = node.add(Gather(axis=1), planes, node.constant(sources))
+    y = reduced(node, "max" if x.dtype == bool else "sum", terms, (1,))
     return node.reshape(y, (batch, depth // taps, *image))
+
+
+def _sources(targets: Array, cells: int) -> Array:
+    """List in a column the values that go to each cell, filled up with their number."""
+    order = np.argsort(targets, kind="stable")[np.count_nonzero(targets < 0) :]
+    cell = targets[order]
+    row = np.arange(cell.size) - np.searchsorted(cell, cell)
+    shape = int(row.max(initial=0)) + 1, cells
+    check_table(*shape)
+    table = np.full(shape, targets.size, INT32)
+    table[row, cell] = order
+    return table
 
 
 def pads_of(node: Node, count: int) -> list[tuple[int, int]]:
