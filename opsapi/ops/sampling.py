@@ -21,6 +21,7 @@ from opsapi.arrays import (
     is_integer,
     namespace,
 )
+from opsapi.arrays.primitives import Primitive
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import Layout, channel_axis, operator, positions, reals
 from opsapi.ops.indexing import gather
@@ -213,14 +214,14 @@ def roi_align(
         for k, bins, most in sides
     )
     at = [rows[:, :, None, :, None], columns[:, None, :, None, :]]
-    terms = _region_terms(images, batch_indices, at)
     count = (tall * wide)[:, None, None, None]
     if pooling == "max":
+        terms = _region_terms(images, batch_indices, at)
         used = (xp.isfinite(at[0]) & xp.isfinite(at[1]))[..., None]
         best = xp.where(used, functools.reduce(xp.maximum, terms), -math.inf)
         y = xp.where(count == 0, 0.0, reduce(best, operation="max", axes=(3, 4)))
     else:
-        sums = reduce(functools.reduce(xp.add, terms), operation="sum", axes=(3, 4))
+        sums = _bin_sums(images, batch_indices, *at)
         y = divide(sums, clamp(count, 1.0, math.inf))
     return astype(xp.moveaxis(y + count * 0, 3, axis), dtype_of(x))
 
@@ -257,6 +258,39 @@ def _sample_points(
     )
     at = first + place * each + divide((sample + 0.5) * each, used)
     return xp.where(sample < used, at, math.inf), count
+
+
+@Primitive
+def _bin_sums(images: Array, which: Array, rows: Array, columns: Array, /) -> Array:
+    """Add up the samples of each bin, giving (R, bins, bins, channels)."""
+    terms = _region_terms(images, which, [rows, columns])
+    samples = functools.reduce(namespace(images).add, terms)
+    return reduce(samples, operation="sum", axes=(3, 4))
+
+
+@_bin_sums.on("numpy")
+def _box_by_box(images: Array, which: Array, rows: Array, columns: Array, /) -> Array:
+    """A box's sums are its cells between two matrices, however many samples it has."""
+    if not np.isfinite(images).all() or np.isnan(rows).any() or np.isnan(columns).any():
+        return _bin_sums.portable(images, which, rows, columns)  # Weights of 0 matter.
+    batch, height, width, channels = images.shape
+    shape = len(which), rows.shape[1], columns.shape[2], channels
+    sums, images = np.zeros(shape, images.dtype), np.ascontiguousarray(images)
+    for k in np.flatnonzero((which >= 0) & (which < batch)):
+        tall, down = _shares(rows[k, :, 0, :, 0], height)
+        wide, across = _shares(columns[k, 0, :, 0, :], width)
+        sums[k] = wide @ np.tensordot(tall, images[which[k], down, across], 1)
+    return sums
+
+
+def _shares(at: Array, length: int) -> tuple[Array, slice]:
+    """Weigh the cells of one axis for samples (bins, most), and say which cells."""
+    inside, near = (at >= -1) & (at <= length), np.clip(at, 0, length - 1)
+    low = int(near.min(where=inside, initial=length))
+    high = min(int(near.max(where=inside, initial=-2)) + 2, length)
+    distances = np.abs(near[..., None] - np.arange(low, high, dtype=near.dtype))
+    weights = np.maximum(1 - distances, 0).sum(axis=1, where=inside[..., None])
+    return weights, slice(low, high)
 
 
 def _region_terms(images: Array, which: Array, at: list[Array]) -> Iterator[Array]:
