@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_models.building import DRAWS, Graph, normal, some
+from onnx_models.building import DRAWS, Graph, load, normal, some
 from opsapi import ModelError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -84,6 +84,47 @@ def test_a_step_past_the_end_takes_one_value():
     g = Graph()
     g.Slice(g.input(np.arange(12).reshape(3, 4)), [0, -1], [3, 0], [0, 1], [2, -3])
     assert g.run()[0].tolist() == [[3], [11]]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_the_greatest_end_is_open_backwards_too(dtype):
+    g, numbers = Graph(), np.array([[3], [np.iinfo(dtype).max], [0], [-1]], dtype)
+    g.Slice(g.input(np.arange(5)), *numbers)
+    g.check()
+    assert g.run()[0].tolist() == [3, 2, 1, 0]
+
+
+def test_the_default_bounds_of_an_old_clip_need_not_fit_float16():
+    g = Graph(7)
+    g.Clip(g.input(np.float16([-1, 65504])), min=0.0)
+    assert g.run()[0].tolist() == [0, 65504]
+
+
+def test_an_empty_image_is_resized():
+    g, scales = Graph(), np.float32([1, 1, 2, 2])
+    g.Resize(g.input(np.ones((1, 2, 0, 3), "float32")), None, scales, mode="linear")
+    g.check()
+
+
+def test_with_no_threshold_every_score_is_a_candidate():
+    g, boxes = Graph(), np.float32([[[k, 0, k + 1, 1] for k in range(4)]])
+    g.NonMaxSuppression(boxes, g.input(np.float32([[[-np.inf, -0.0, 0, np.inf]]])), [9])
+    g.check()
+    assert g.run()[0][:, 2].tolist() == [3, 1, 2, 0]
+
+
+def test_a_tools_private_attribute_is_passed_over():
+    g = Graph()
+    g.Relu(g.input(np.float32([-1, 1])), **{"__origin": "a tool"})
+    g.check()
+
+
+def test_the_highest_of_two_opsets_of_a_domain_holds():
+    g = Graph(13)
+    g.Softmax(g.input(np.zeros((1, 2, 4), "float32")))
+    model = g.model()
+    model.opset_import.add(domain="ai.onnx", version=11)
+    assert set(load(model).execute(**g.feeds)[0].ravel()) == {0.25}
 
 
 def test_slices():

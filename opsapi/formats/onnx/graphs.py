@@ -8,7 +8,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from opsapi.arrays import Array
+from opsapi.arrays import Array, quietly
 from opsapi.errors import ArgumentError, ModelError, OpsapiError
 from opsapi.formats.onnx.node import Node, Operator, TensorList, constant
 from opsapi.network import Network, Tensor
@@ -72,6 +72,7 @@ class Graph:
         return _convert(operator, net, *shaped)
 
 
+@quietly
 def _convert(operator: Operator, net: Network, *tensors: Tensor | None) -> list[Any]:
     start, node = len(net.layers), Node(operator, net, tensors)
     try:

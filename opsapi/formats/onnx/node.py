@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -63,6 +64,10 @@ def importer(
         return function
 
     return register
+
+
+microsoft = partial(importer, domain="com.microsoft")
+"""Register one of ONNX Runtime's own operators. They have no schema, so no defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)

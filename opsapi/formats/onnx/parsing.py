@@ -110,9 +110,8 @@ class Parser:
             if importer and schema:
                 schemas.check_node(node, inputs, outputs, schema)
             if importer or kind in ("If", "Loop", "Scan"):
-                attributes = {
-                    text(a.name): self._attribute(a, scope) for a in node.attribute
-                }
+                given = schemas.attributes_of(node).items()
+                attributes = {name: self._attribute(a, scope) for name, a in given}
         except ArgumentError as error:
             raise ModelError(f"operator {position} ({kind}): {error}") from None
         graphs = [graph for graph in attributes.values() if isinstance(graph, Graph)]
@@ -139,7 +138,9 @@ class Parser:
         versions = IMPORTERS.get((domain, kind), [])
         found = next((version for version in versions if version.since <= opset), None)
         if factory := self._custom.get(name) or self._custom.get(kind):
-            return Importer(partial(_custom, factory, _names(node.attribute)))
+            return Importer(
+                partial(_custom, factory, tuple(schemas.attributes_of(node)))
+            )
         if (found or defined) and (domain or schemas.covered(kind, opset)):
             return found or _EXPANDED
         self._missing.add(f"{name} of opset {opset}" if versions or defined else name)

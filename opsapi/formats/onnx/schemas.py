@@ -44,6 +44,12 @@ def defaults_of(schema: defs.OpSchema | None) -> dict[str, Any]:
     return {default.name: plain_value(default) for default in given if default.type}
 
 
+def attributes_of(node: NodeProto) -> dict[str, AttributeProto]:
+    """Leave out those that start with two underscores: a tool's notes to itself."""
+    named = ((text(attribute.name), attribute) for attribute in node.attribute)
+    return {name: value for name, value in named if not name.startswith("__")}
+
+
 def plain_value(attribute: AttributeProto) -> Any:
     """Return numbers, text, or a tuple of either."""
 
@@ -70,7 +76,7 @@ def check_node(
             raise ArgumentError(f"the input {formal!r} is missing")
     if len(inputs) < schema.min_input:
         raise ArgumentError(f"it needs {schema.min_input} inputs but has {len(inputs)}")
-    given = {text(attribute.name): attribute.type for attribute in node.attribute}
+    given = {name: attribute.type for name, attribute in attributes_of(node).items()}
     for name, (kind, required) in _attributes(schema).items():
         if name not in given and required:
             raise ArgumentError(f"the attribute {name!r} is missing")

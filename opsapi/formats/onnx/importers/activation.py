@@ -31,11 +31,9 @@ def _plain(node: Node) -> Results:
 @importer("Relu")
 def _relu(node: Node) -> Results:
     (x,) = node.inputs
-    return (
-        activated(node, "relu", x)
-        if is_float(x.dtype)
-        else node.binary("maximum", x, 0)
-    )
+    if is_float(x.dtype):
+        return activated(node, "relu", x)
+    return node.binary("maximum", x, 0)
 
 
 @importer("Elu", "LeakyRelu")

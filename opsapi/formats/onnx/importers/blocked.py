@@ -7,7 +7,7 @@ import numpy as np
 from opsapi.arrays import FLOAT32, checks, is_float
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.quantization import Steps, dequantized
-from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.formats.onnx.node import Node, Results, microsoft
 from opsapi.network import Tensor
 from opsapi.workloads import FullyConnected, Gather
 
@@ -30,7 +30,7 @@ def _zero_points(node: Node, given: Tensor | None, scales: Tensor) -> Tensor:
     return _unpacked(node, given, scales.shape[:-1], scales.shape[-1])
 
 
-@importer("MatMulNBits", domain="com.microsoft")
+@microsoft("MatMulNBits")
 def _mat_mul_n_bits(node: Node) -> Results:
     x, packed, scales, points, groups, bias = node.padded(6)
     depth, units = node.attribute("K"), node.attribute("N")
@@ -51,7 +51,7 @@ def _mat_mul_n_bits(node: Node) -> Results:
     return node.add(dense, x, node.cast(weights, x.dtype), bias)
 
 
-@importer("GatherBlockQuantized", domain="com.microsoft")
+@microsoft("GatherBlockQuantized")
 def _gather_block_quantized(node: Node) -> Results:
     codes, indices, scales, points = node.padded(4)
     axis, bits = node.attribute("quantize_axis", 1), node.attribute("bits", 4)

@@ -58,15 +58,10 @@ def _loop(node: Node) -> Results:
         return net.add(LogicalBinary(operation="and"), going, within)
 
     def body(net: Network, count: Tensor, *given: Tensor) -> list[Tensor]:
-        inner, (goes, *results) = (
-            node.within(net),
-            _called(node, graph, net, count, *given),
-        )
-        return [
-            inner.binary("add", count, 1),
-            inner.reshape(goes, going.shape),
-            *results,
-        ]
+        goes, *results = _called(node, graph, net, count, *given)
+        inner = node.within(net)
+        following = inner.binary("add", count, 1), inner.reshape(goes, going.shape)
+        return [*following, *results]
 
     start = node.constant(0, INT64), going, *carried
     return node.net.loop(None if fixed else condition, body, *start, trips=trips)[2:]
@@ -133,10 +128,8 @@ def _batched_scan(node: Node) -> Results:
     """Scan each item of a batch for its own length, and pad the results with zeros."""
     lengths, *given = node.inputs
     batch, longest = given[-1].shape[:2]
-    items = []
-    for k, length in enumerate(
-        node.integers(lengths) if lengths else [longest] * batch
-    ):
+    each, items = node.integers(lengths) if lengths else [longest] * batch, []
+    for k, length in enumerate(each):
         state, xs = _split(node, [node.add(Gather(), x, np.int64(k)) for x in given])
         xs = [sliced(node, x, [range(length), *map(range, x.shape[1:])]) for x in xs]
         backward = node.attribute("directions") or (0,) * len(xs)

@@ -19,19 +19,17 @@ from opsapi.formats.onnx.importers.quantization import (
     dynamically_quantized,
 )
 from opsapi.formats.onnx.importers.recurrent import DIRECTIONS
-from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.formats.onnx.node import Node, Results, microsoft
 from opsapi.network import Network, Tensor
 from opsapi.workloads import Gather, Splitter, Stack
 
-_microsoft = partial(importer, domain="com.microsoft")
 
-
-@_microsoft("MatMulIntegerToFloat")
+@microsoft("MatMulIntegerToFloat")
 def _mat_mul_integer_to_float(node: Node) -> Results:
     return real_product(node, *node.padded(7))
 
 
-@_microsoft("DynamicQuantizeMatMul")
+@microsoft("DynamicQuantizeMatMul")
 def _dynamic_quantize_mat_mul(node: Node) -> Results:
     return _product(node, *node.padded(5))
 
@@ -43,14 +41,14 @@ def _product(node: Node, x: Tensor, *others: Any) -> Tensor:
     return real_product(node, codes, weights, own_scale, scale, own_point, point, bias)
 
 
-@_microsoft("QAttention")
+@microsoft("QAttention")
 def _attention(node: Node) -> Results:
     x, weights, bias, x_scale, scale, mask, x_point, point, past = node.padded(9)
     projected = real_product(node, x, weights, x_scale, scale, x_point, point, bias)
     return attended(node, projected, mask, past)
 
 
-@_microsoft("QEmbedLayerNormalization")
+@microsoft("QEmbedLayerNormalization")
 def _embed(node: Node) -> Results:
     inputs = node.padded(18)
     coded = zip(inputs[2:7], inputs[8:13], inputs[13:], strict=True)
@@ -58,7 +56,7 @@ def _embed(node: Node) -> Results:
     return embedded(node, [*inputs[:2], *real, inputs[7], None])
 
 
-@_microsoft("DynamicQuantizeLSTM")
+@microsoft("DynamicQuantizeLSTM")
 def _lstm(node: Node) -> Results:
     x, _, _, _, lengths, _, _, peepholes = node.inputs[:8]
     directions = DIRECTIONS[node.attribute("direction", "forward")]
@@ -71,24 +69,25 @@ def _lstm(node: Node) -> Results:
         raise ArgumentError("it takes only sequences of full length")
     runs = [_direction(node, k, reverse) for k, reverse in enumerate(directions)]
     steps, *states = zip(*runs, strict=True)
-    return node.add(Stack(axis=1), *steps), *(
-        node.add(Stack(axis=0), *s) for s in states
-    )
+    last = [node.add(Stack(axis=0), *state) for state in states]
+    return node.add(Stack(axis=1), *steps), *last
 
 
 def _direction(node: Node, k: int, reverse: bool) -> list[Tensor]:
     """Quantize the whole input at once, and the hidden state at each step."""
 
     def own(*positions: int) -> list[Any]:
+        """Return this direction's share of some inputs."""
         given = map(node.input, positions)
         return [x and node.add(Gather(), x, node.constant(k)) for x in given]
 
     x, size, (bias,) = node.inputs[0], node.attribute("hidden_size"), own(3)
+    weights, recurrent = own(1, 8, 9), own(2, 10, 11)  # With scale and zero point.
     bias = bias and node.binary("add", *node.add(Splitter(axis=0, parts=2), bias))
-    (driven,) = turned(node, [_product(node, x, *own(1, 8, 9), bias)], [reverse])
+    (driven,) = turned(node, [_product(node, x, *weights, bias)], [reverse])
     zeros = node.constant(np.zeros((x.shape[1], size), FLOAT32))
     start = node.constant(0, INT64), *(state or zeros for state in own(5, 6))
-    step = partial(_step, node, driven, own(2, 10, 11))
+    step = partial(_step, node, driven, recurrent)
     _, hidden, cell, steps = node.net.loop(None, step, *start, trips=x.shape[0])
     return [*turned(node, [steps], [reverse]), hidden, cell]
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import INT32, checks
+from opsapi.arrays import INT32
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.activation import activated
 from opsapi.formats.onnx.importers.elementwise import compared, where
+from opsapi.formats.onnx.importers.normalization import axes_from
 from opsapi.formats.onnx.importers.reduction import reduced
-from opsapi.formats.onnx.importers.transformer import by_head, like
-from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.formats.onnx.importers.transformer import by_head, merged_heads
+from opsapi.formats.onnx.node import Node, Results, importer, microsoft
 from opsapi.network import Tensor
 from opsapi.workloads import (
     Attention,
@@ -26,8 +27,6 @@ from opsapi.workloads import (
     RmsNormalization,
     Splitter,
 )
-
-_fused = partial(importer, domain="com.microsoft")
 
 
 def _inputs(node: Node, required: int, most: int) -> list[Any]:
@@ -41,13 +40,13 @@ def _total(node: Node, *terms: Tensor | None) -> Tensor:
     return reduce(partial(node.binary, "add"), filter(None, terms))
 
 
-@_fused("Gelu", "BiasGelu", "FastGelu")
+@microsoft("Gelu", "BiasGelu", "FastGelu")
 def _gelu(node: Node) -> Results:
     x = _total(node, *_inputs(node, 1, 2))
     return activated(node, "gelu", x, approximate=node.op == "FastGelu")
 
 
-@_fused("QuickGelu")
+@microsoft("QuickGelu")
 def _quick_gelu(node: Node) -> Results:
     (x,) = _inputs(node, 1, 1)
     scaled = node.binary("mul", x, node.attribute("alpha", 1.702))
@@ -58,17 +57,13 @@ def _quick_gelu(node: Node) -> Results:
 def _layer(node: Node) -> Results:
     x, *vectors = _inputs(node, 2, 3)
     kind = LayerNormalization if node.op == "LayerNormalization" else RmsNormalization
-    node.choice(
-        "stash_type", {None: None, 1: None}
-    )  # float32, which is how it computes.
-    axes = tuple(
-        range(checks.axis(node.attribute("axis", -1), len(x.shape)), len(x.shape))
-    )
+    node.choice("stash_type", {None: 1, 1: 1})  # That is float32, which it computes in.
+    axes = axes_from(x, node.attribute("axis", -1))
     layer = kind(eps=node.attribute("epsilon", 1e-5), axes=axes)
     return node.cast(node.add(layer, x, *filter(None, vectors)), vectors[0].dtype)
 
 
-@_fused("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+@microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def _skip(node: Node) -> Results:
     centred = node.op == "SkipLayerNormalization"
     x, skip, *vectors, bias = _inputs(node, 3, 5 if centred else 4)
@@ -78,7 +73,7 @@ def _skip(node: Node) -> Results:
     return y, None, None, total
 
 
-@_fused("EmbedLayerNormalization")
+@microsoft("EmbedLayerNormalization")
 def _embed(node: Node) -> Results:
     return embedded(node, _inputs(node, 1, 9))
 
@@ -103,7 +98,7 @@ def embedded(node: Node, inputs: list[Any]) -> Results:
     )
 
 
-@_fused("Attention")
+@microsoft("Attention")
 def _attention(node: Node) -> Results:
     x, weights, bias, mask, past, added = _inputs(node, 2, 6)
     project = FullyConnected(keep_num_dims=True, weight_layout="IO")
@@ -126,7 +121,7 @@ def attended(
         causal_offset=0 if node.attribute("unidirectional") else None,
     )
     scores = _total(node, masked, added) if masked or added else None
-    return like(node, node.add(layer, q, k, v, scores), x)
+    return merged_heads(node, node.add(layer, q, k, v, scores), x)
 
 
 def _seen(node: Node, mask: Tensor, batch: int, steps: int) -> Tensor:

@@ -13,6 +13,7 @@ from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.elementwise import longest
 from opsapi.formats.onnx.importers.movement import constant_padded
 from opsapi.formats.onnx.importers.reduction import reduced
+from opsapi.formats.onnx.importers.windows import pads_of
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.limits import check_table
 from opsapi.network import Tensor
@@ -150,8 +151,3 @@ def _sources(targets: Array, cells: int) -> Array:
     table = np.full(shape, targets.size, INT32)
     table[row, cell] = order
     return table
-
-
-def pads_of(node: Node, count: int) -> list[tuple[int, int]]:
-    pads = node.attribute("pads", (0,) * 2 * count)
-    return list(zip(pads[:count], pads[count:], strict=True))

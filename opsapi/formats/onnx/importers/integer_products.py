@@ -39,6 +39,7 @@ class _Factor:
 
 
 def _single(x: Tensor) -> bool:
+    """Tell whether it has just one value."""
     return set(x.shape) <= {1}
 
 

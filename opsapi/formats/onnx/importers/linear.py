@@ -57,15 +57,15 @@ def gemm(
     shape = (*a.shape[:-1], columns)
     if c is not None and checks.broadcast(c.shape, shape) != shape:
         raise ArgumentError(f"C of shape {c.shape} does not broadcast to {shape}")
-    bias = c is None or (
-        beta == 1 and c.shape[-1:] == (math.prod(c.shape),) == (columns,)
-    )
+    row = c is not None and c.shape[-1:] == (math.prod(c.shape),) == (columns,)
+    bias = c is None or (row and beta == 1)
     if is_float(a.dtype) and alpha == 1 and bias:
         layout = "OI" if flipped else "IO"
         dense = FullyConnected(weight_layout=layout, keep_num_dims=True)
         return node.add(dense, a, b, c and node.reshape(c, (columns,)))
     b = node.transpose(b, (1, 0)) if flipped else b
     wide = working_type(a.dtype)
+    # Integers stay exact, unless a factor is a fraction.
     real = wide if is_float(wide) or not (alpha % 1 or beta % 1) else FLOAT64
     y = multiplied(node, node.cast(a, wide), node.cast(b, wide))
     y = _times(node, node.cast(y, real), alpha)

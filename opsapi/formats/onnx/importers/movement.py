@@ -24,6 +24,9 @@ from opsapi.workloads import (
     StridedSlice,
 )
 
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
+"""As in ONNX Runtime, a slice to one of these runs to the end, backwards too."""
+
 
 @importer("Identity", keeps_scales=True)
 def _identity(node: Node) -> Results:
@@ -107,10 +110,8 @@ def _concat(node: Node) -> Results:
 def _split(node: Node) -> Results:
     x, sizes = node.inputs[0], node.setting("split", 1)
     axis, count = checks.axis(node.attribute("axis"), len(x.shape)), node.outputs
-    if node.attribute("num_outputs", count) != count or len(sizes or ()) not in (
-        0,
-        count,
-    ):
+    pieces = len(sizes) if sizes else count
+    if not count == pieces == node.attribute("num_outputs", count):
         raise ArgumentError(f"its {count} outputs are not as many as its pieces")
     if not sizes:
         length, most = x.shape[axis], -(-x.shape[axis] // count)
@@ -132,7 +133,8 @@ def _slice(node: Node) -> Results:
     spans = list(map(range, x.shape))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Unlike Python, ONNX starts backwards from the first value if it is before it.
-        spans[axis] = spans[axis][max(start, -x.shape[axis]) : end : step]
+        first, stop = max(start, -x.shape[axis]), None if end in _OPEN_ENDS else end
+        spans[axis] = spans[axis][first:stop:step]
     return sliced(node, x, spans)
 
 
@@ -167,11 +169,8 @@ def _gather(node: Node) -> Results:
 @importer("Pad", since=2)
 def _pad(node: Node) -> Results:
     x, _, fill, chosen = node.padded(4)
-    pads, mode, rank = (
-        node.setting("pads", 1) or (),
-        node.attribute("mode"),
-        len(x.shape),
-    )
+    pads, mode = node.setting("pads", 1) or (), node.attribute("mode")
+    rank = len(x.shape)
     checks.choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     axes = checks.axes(chosen and node.integers(chosen), rank)
     if len(pads) != 2 * len(axes):
@@ -187,15 +186,19 @@ def _pad(node: Node) -> Results:
             padded = (constant_padded(node, t, widths) for t in (inside, x))
             return node.add(Select(), *padded, node.single(fill))
         value = node.scalar(fill)
-    return constant_padded(node, x, widths, value + 0)
+    return constant_padded(node, x, widths, value + 0)  # A bool becomes a number.
 
 
 def constant_padded(node: Node, x: Tensor, widths: Any, value: float = 0) -> Tensor:
     """Add values at the ends of each axis, or cut where a width is negative."""
-    added = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    added = _added(widths)
     if np.any(added):
         x = node.add(Pad(padding=added, value=value), x)
     return _cropped(node, x, widths)
+
+
+def _added(widths: Any) -> tuple[tuple[int, int], ...]:
+    return tuple((max(before, 0), max(after, 0)) for before, after in widths)
 
 
 def _cropped(node: Node, x: Tensor, widths: Any) -> Tensor:
@@ -209,7 +212,7 @@ def _cropped(node: Node, x: Tensor, widths: Any) -> Tensor:
 def _continued(node: Node, x: Tensor, widths: Any, mode: Any) -> Tensor:
     """Pad with values of ``x`` itself, after negative widths have cut it."""
     x = _cropped(node, x, widths)
-    added = tuple((max(before, 0), max(after, 0)) for before, after in widths)
+    added = _added(widths)
     pairs = list(zip(x.shape, added, strict=True))
     if mode == "reflect" and all(max(pair) < n for n, pair in pairs):
         return node.add(Pad(padding=added, mode="reflect"), x)

@@ -30,14 +30,15 @@ def _stashed(node: Node) -> tuple[Tensor, DType]:
     return node.cast(x, FLOAT64) if stash == FLOAT64 else x, stash
 
 
-def _last_axes(node: Node) -> Axes:
-    rank = len(node.inputs[0].shape)
-    return tuple(range(checks.axis(node.attribute("axis"), rank), rank))
+def axes_from(x: Tensor, first: int) -> Axes:
+    """List the axes from ``first`` to the last."""
+    return tuple(range(checks.axis(first, len(x.shape)), len(x.shape)))
 
 
 @importer("LayerNormalization", since=17)
 def _layer(node: Node) -> Results:
-    (x, stash), axes, eps = _stashed(node), _last_axes(node), node.attribute("epsilon")
+    x, stash = _stashed(node)
+    axes, eps = axes_from(x, node.attribute("axis")), node.attribute("epsilon")
     y = node.add(LayerNormalization(eps=eps, axes=axes), x, *node.inputs[1:])
     y = node.cast(y, node.inputs[0].dtype)
     if node.outputs == 1:
@@ -52,7 +53,8 @@ def _layer(node: Node) -> Results:
 @importer("RMSNormalization", since=23)
 def _rms(node: Node) -> Results:
     (x, _), gamma = _stashed(node), node.inputs[1]
-    layer = RmsNormalization(eps=node.attribute("epsilon"), axes=_last_axes(node))
+    axes = axes_from(x, node.attribute("axis"))
+    layer = RmsNormalization(eps=node.attribute("epsilon"), axes=axes)
     x = x if x.dtype == gamma.dtype else real(node, x)
     return node.cast(node.add(layer, x, gamma), gamma.dtype)
 

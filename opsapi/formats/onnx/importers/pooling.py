@@ -7,21 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import working_type
 from opsapi.errors import ArgumentError
+from opsapi.formats.onnx.importers.elementwise import real, unary
 from opsapi.formats.onnx.importers.windows import Window, lifted, lowered
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.ops.windowing import Sliding
-from opsapi.workloads import (
-    ArgMinMax,
-    ElementwiseUnary,
-    Gather,
-    Pooling2d,
-    Pooling3d,
-    Reduce,
-)
+from opsapi.workloads import ArgMinMax, Gather, Pooling2d, Pooling3d, Reduce
 
 
 def _fields(node: Node, x: Tensor) -> tuple[Tensor, dict[str, Any]]:
@@ -106,9 +99,8 @@ def _global_lp_pool(node: Node) -> Results:
 
 
 def _powers(node: Node, x: Tensor) -> Tensor:
-    sizes = node.add(ElementwiseUnary(operation="abs"), x)
-    real = node.cast(sizes, working_type(x.dtype))
-    return node.binary("power", real, node.attribute("p"))
+    sizes = real(node, unary(node, "abs", x))
+    return node.binary("power", sizes, node.attribute("p"))
 
 
 def _root(node: Node, sums: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -10,20 +10,13 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT32, DType, Shape, checks, is_float, is_integer
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.fusion import encoded
-from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.formats.onnx.importers.elementwise import compared, unary, where
+from opsapi.formats.onnx.node import Node, Results, importer, microsoft
 from opsapi.formats.onnx.tensors import data_type, narrow, stored_type, widened
 from opsapi.network import Tensor
 from opsapi.ops.common import along
 from opsapi.quant import TensorInfo
-from opsapi.workloads import (
-    Comparison,
-    Dequantize,
-    ElementwiseUnary,
-    Gather,
-    Quantize,
-    Reduce,
-    Select,
-)
+from opsapi.workloads import Dequantize, Gather, Quantize, Reduce
 
 UINT8 = np.dtype("uint8")
 
@@ -77,7 +70,7 @@ def _steps(node: Node) -> Steps:
 
 
 @importer("DequantizeLinear", since=10, keeps_scales=True)
-@importer("DequantizeLinear", domain="com.microsoft", keeps_scales=True)
+@microsoft("DequantizeLinear", keeps_scales=True)
 def _dequantize_linear(node: Node) -> Results:
     steps, code = _steps(node), node.attribute("output_dtype")
     real = dequantized(node, node.inputs[0], steps)
@@ -98,7 +91,7 @@ def dequantized(node: Node, x: Tensor, steps: Steps) -> Tensor:
 
 
 @importer("QuantizeLinear", since=10)
-@importer("QuantizeLinear", domain="com.microsoft")
+@microsoft("QuantizeLinear")
 def _quantize_linear(node: Node) -> Results:
     x, steps, code = node.inputs[0], _steps(node), node.attribute("output_dtype")
     node.attribute("saturate")  # It is about a float8 result, which is refused.
@@ -120,7 +113,7 @@ def quantized(node: Node, x: Tensor, steps: Steps, dtype: DType) -> Tensor:
         fused = encoded(node, x, info) if simple else None
         return fused or node.add(Quantize(), x, like=info)
     y = node.binary("div", x, steps.aligned(node, steps.scale, x.shape))
-    y = node.cast(_rounded(node, y), FLOAT32)
+    y = node.cast(unary(node, "round", y), FLOAT32)
     if steps.zero_point is not None:
         point = steps.aligned(node, node.cast(steps.zero_point, FLOAT32), x.shape)
         y = node.binary("add", y, point)
@@ -128,10 +121,6 @@ def quantized(node: Node, x: Tensor, steps: Steps, dtype: DType) -> Tensor:
         ends = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         y = node.binary("minimum", node.binary("maximum", y, ends.min), ends.max)
     return node.cast(y, widened(dtype))  # This saturates.
-
-
-def _rounded(node: Node, x: Tensor) -> Tensor:
-    return node.add(ElementwiseUnary(operation="round"), x)
 
 
 @importer("DynamicQuantizeLinear", since=11)
@@ -142,15 +131,11 @@ def _dynamic_quantize_linear(node: Node) -> Results:
 def dynamically_quantized(node: Node, x: Tensor) -> list[Tensor]:
     """Return uint8 codes, and the scale and zero point that span ``x`` and zero."""
 
-    def end(operation: Any) -> Tensor:
-        extreme = node.add(Reduce(operation=operation[:3]), x)
-        return node.binary(operation, extreme, 0)
-
-    low, high = end("minimum"), end("maximum")
+    low = node.binary("minimum", node.add(Reduce(operation="min"), x), 0)
+    high = node.binary("maximum", node.add(Reduce(operation="max"), x), 0)
     scale = node.binary("div", node.binary("sub", high, low), 255)
-    flat = node.add(Comparison(operation="equal"), low, high)
-    scale = node.add(Select(), flat, node.constant(1, x.dtype), scale)
-    below = node.add(ElementwiseUnary(operation="neg"), node.binary("div", low, scale))
-    zero_point = node.cast(_rounded(node, below), UINT8)
+    scale = where(node, compared(node, "equal", low, high), 1, scale)
+    below = unary(node, "neg", node.binary("div", low, scale))
+    zero_point = node.cast(unary(node, "round", below), UINT8)
     codes = quantized(node, x, Steps(scale, zero_point), UINT8)
     return [codes, scale, zero_point]

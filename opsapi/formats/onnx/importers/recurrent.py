@@ -28,13 +28,12 @@ def _recurrent(node: Node) -> Results:
     directions = node.choice("direction", DIRECTIONS)
     batch_first = node.choice("layout", {None: 0, 0: 0, 1: 1})
     activations = _activations(node, len(USUAL_ACTIVATIONS[kind]), len(directions))
+    reset_after = bool(node.attribute("linear_before_reset"))
     x, runs = node.move_axis(node.inputs[0], batch_first, 0), []
     for k, reverse in enumerate(directions):
         layer = Recurrence(
             kind=kind,
-            reset_after=bool(node.attribute("linear_before_reset"))
-            if kind == "gru"
-            else None,
+            reset_after=reset_after if kind == "gru" else None,
             coupled=bool(node.attribute("input_forget")),
             activations=activations[k],
             clip=node.attribute("clip"),
@@ -59,14 +58,14 @@ def _operands(node: Node, k: int, count: int, batch_first: int) -> dict[str, Any
 
     if node.attribute("hidden_size", recurrent.shape[2]) != recurrent.shape[2]:
         raise ArgumentError(f"hidden_size does not fit weights {recurrent.shape}")
-    halves = (
-        node.add(Splitter(axis=0, parts=2), own(biases)) if biases else (None, None)
-    )
+    bias = recurrent_bias = None
+    if biases:
+        bias, recurrent_bias = node.add(Splitter(axis=0, parts=2), own(biases))
     return {
         "weights": own(weights),
         "recurrent": own(recurrent),
-        "bias": halves[0],
-        "recurrent_bias": halves[1],
+        "bias": bias,
+        "recurrent_bias": recurrent_bias,
         "hidden": own(hidden, batch_first),
         "lengths": lengths,
         "cell": own(cell, batch_first),

@@ -9,16 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import (
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    Array,
-    DType,
-    checks,
-    is_float,
-    quietly,
-)
+from opsapi.arrays import FLOAT32, FLOAT64, INT64, Array, DType, checks, is_float
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.elementwise import real, unary, where
 from opsapi.formats.onnx.node import Node, Results, importer
@@ -59,30 +50,23 @@ class _Axis:
 
     def positions(self, coordinates: str, real: DType) -> Array:
         """Return where the samples lie, worked out in ``real``."""
-        steps, scale, last = (
-            np.arange(self.size, dtype=real),
-            self.scale,
-            self.length - 1,
-        )
-        if coordinates in ("align_corners", "tf_crop_and_resize"):
-            if self.size == 1:
-                return (
-                    steps
-                    + (coordinates != "align_corners")
-                    * (self.start + self.end)
-                    * last
-                    / 2
-                )
-            spread = steps * (self.end - self.start) * last / (self.size - 1)
-            return self.start * last + spread
-        if coordinates == "pytorch_half_pixel" and self.size == 1:
-            return steps
-        if coordinates in ("asymmetric", "tf_half_pixel_for_nn"):
-            return (steps + 0.5 * (coordinates != "asymmetric")) / scale
-        spare = (self.length - self.size / scale) * (
-            coordinates == "half_pixel_symmetric"
-        )
-        return spare / 2 + (steps + 0.5) / scale - 0.5
+        steps, last = np.arange(self.size, dtype=real), self.length - 1
+        match coordinates:
+            case "align_corners" | "pytorch_half_pixel" if self.size == 1:
+                return steps
+            case "tf_crop_and_resize" if self.size == 1:
+                return steps + (self.start + self.end) * last / 2
+            case "align_corners" | "tf_crop_and_resize":
+                spread = steps * (self.end - self.start) * last / (self.size - 1)
+                return self.start * last + spread
+            case "asymmetric":
+                return steps / self.scale
+            case "tf_half_pixel_for_nn":
+                return (steps + 0.5) / self.scale
+            case "half_pixel_symmetric":
+                spare = self.length - self.size / self.scale
+                return spare / 2 + (steps + 0.5) / self.scale - 0.5
+        return (steps + 0.5) / self.scale - 0.5
 
 
 @importer("Upsample", "Resize")
@@ -107,10 +91,8 @@ def _resize(node: Node) -> Results:
     coordinates = node.attribute("coordinate_transformation_mode")
     checks.choice("mode", mode, ("nearest", "linear", "cubic"))
     checks.choice("coordinate_transformation_mode", coordinates, _COORDINATES)
-    rounded, outside = (
-        node.choice("nearest_mode", _ROUNDINGS),
-        node.attribute("extrapolation_value"),
-    )
+    rounded = node.choice("nearest_mode", _ROUNDINGS)
+    outside = node.attribute("extrapolation_value")
     filters = {
         "antialias": bool(node.attribute("antialias")),
         "exclude_outside": bool(node.attribute("exclude_outside")),
@@ -118,7 +100,7 @@ def _resize(node: Node) -> Results:
     }
     crops = coordinates == "tf_crop_and_resize"
     axes = _axes(node, x, crops)
-    if mode == "nearest":
+    if mode == "nearest" or 0 in x.shape:
         cells = [rounded(axis.positions(coordinates, FLOAT32)) for axis in axes]
         y = _picked(node, x, axes, cells)
     else:
@@ -151,7 +133,6 @@ def _axes(node: Node, x: Tensor, crops: bool) -> list[_Axis]:
     return [a for a in axes if a != _Axis(a.axis, a.length, a.length, 1.0)]
 
 
-@quietly
 def _scaled(x: Tensor, listed: tuple[int, ...], scales: Any) -> list[_Axis]:
     return [
         _axis(x, k, math.floor(np.float32(x.shape[k]) * np.float32(scale)), scale)

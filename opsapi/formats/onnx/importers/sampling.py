@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from opsapi.arrays import FLOAT64, quietly
+from opsapi.arrays import FLOAT64
 from opsapi.errors import ArgumentError
-from opsapi.formats.onnx.importers.indexing import pads_of
+from opsapi.formats.onnx.importers.windows import pads_of
 from opsapi.formats.onnx.node import Node, Results, importer
 from opsapi.formats.onnx.tensors import data_type
 from opsapi.limits import check_table
@@ -46,7 +46,6 @@ def _roi_align(node: Node) -> Results:
     return node.add(layer, *node.inputs)
 
 
-@quietly
 def _most_samples(node: Node, size: tuple[int, int], scale: float) -> tuple[int, ...]:
     """Count the cells along each side of the largest bin, with room for rounding."""
     boxes = node.known(node.inputs[1]).astype(FLOAT64) * scale
@@ -59,9 +58,9 @@ def _deformable_convolution(node: Node) -> Results:
     x, weights, offsets = node.inputs[:3]
     size, count = weights.shape[2:], len(x.shape) - 2
     moved = node.attribute("offset_group") * math.prod(size) * count
-    if (node.attribute("kernel_shape", size), moved) != (size, offsets.shape[1]) or (
-        node.attribute("group") * weights.shape[1] != x.shape[1]
-    ):
+    channels = node.attribute("group") * weights.shape[1]
+    stated = node.attribute("kernel_shape", size), moved, channels
+    if stated != (size, offsets.shape[1], x.shape[1]):
         raise ArgumentError(
             "kernel_shape, group or offset_group does not fit the inputs"
         )
@@ -76,12 +75,9 @@ def _deformable_convolution(node: Node) -> Results:
 @importer("DFT", since=17)
 def _dft(node: Node) -> Results:
     x, length, axis = node.padded(3)
+    usual = node.attribute("axis") if node.opset < 20 else -2
     layer = Dft(
-        axis=node.scalar(axis)
-        if axis
-        else node.attribute("axis")
-        if node.opset < 20
-        else -2,
+        axis=node.scalar(axis) if axis else usual,
         length=length and node.scalar(length),
         inverse=bool(node.attribute("inverse")),
         onesided=bool(node.attribute("onesided")),
@@ -93,20 +89,17 @@ def _dft(node: Node) -> Results:
 @importer("STFT", since=17)
 def _stft(node: Node) -> Results:
     x, step, window, given = node.padded(4)
-    length = (
-        node.scalar(given) if given else (window.shape[0] if window else x.shape[1])
-    )
+    if len(x.shape) == 2:  # As torch writes it.
+        x = node.reshape(x, (*x.shape, 1))
+    usual = window.shape[0] if window else x.shape[1]
+    length = node.scalar(given) if given else usual
     if length > x.shape[1] or (window and window.shape != (length,)):
         raise ArgumentError(f"frames of {length} do not fit the signal or the window")
-    x = (
-        node.reshape(x, (*x.shape, 1)) if len(x.shape) == 2 else x
-    )  # As torch writes it.
     layer = Stft(step=node.scalar(step), onesided=bool(node.attribute("onesided")))
     return node.add(layer, x, window or node.constant(np.ones(length), x.dtype))
 
 
 @importer("MelWeightMatrix", since=17)
-@quietly
 def _mel_weights(node: Node) -> Results:
     count, length, rate, *edges = map(node.scalar, node.inputs)
     if not (rate > 0 and 0 <= edges[0] <= edges[1] <= rate / 2):

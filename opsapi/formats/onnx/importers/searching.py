@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
 import numpy as np
 
@@ -43,15 +43,12 @@ def _unique(node: Node) -> Results:
 def _non_max_suppression(node: Node) -> Results:
     boxes, scores = (node.known(node.cast(x, FLOAT32)) for x in node.inputs[:2])
     most, limit, least = (
-        default if x is None or 0 in x.shape else node.scalar(x)
-        for x, default in zip(node.padded(5)[2:], (0, 0.0, -math.inf), strict=True)
+        node.scalar(x) if x and 0 not in x.shape else None for x in node.padded(5)[2:]
     )
     if scores.ndim != 3 or boxes.shape != (*scores.shape[::2], 4):
         raise ArgumentError(f"boxes {boxes.shape} do not fit scores {scores.shape}")
     if node.choice("center_point_box", {0: False, 1: True}):
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
-    picks = selected_boxes(
-        boxes, scores, most=int(most), iou_threshold=limit, least=FLOAT32.type(least)
-    )
-    return node.constant(picks)
+    numbers: Any = {"most": int(most or 0), "limit": limit or 0.0, "least": least}
+    return node.constant(selected_boxes(boxes, scores, **numbers))

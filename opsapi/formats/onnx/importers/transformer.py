@@ -43,7 +43,7 @@ def _attention(node: Node) -> Results:
         causal_offset=cached if node.attribute("is_causal") else None,
         softcap=node.attribute("softcap") or None,
     )
-    return like(node, node.add(layer, q, *present, mask), query), *present
+    return merged_heads(node, node.add(layer, q, *present, mask), query), *present
 
 
 def _needs_definition(node: Node, mask: Tensor | None, keys: int) -> bool:
@@ -67,7 +67,7 @@ def _rotary_embedding(node: Node) -> Results:
         tables = [node.add(Gather(), table, ids) for table in tables]
     cos, sin = (node.reshape(t, (t.shape[0], 1, *t.shape[1:])) for t in tables)
     layer = RotaryEmbedding(interleaved=bool(node.attribute("interleaved")))
-    return like(node, node.add(layer, heads, cos, sin), x)
+    return merged_heads(node, node.add(layer, heads, cos, sin), x)
 
 
 def by_head(node: Node, x: Tensor, attribute: str) -> Tensor:
@@ -81,7 +81,7 @@ def by_head(node: Node, x: Tensor, attribute: str) -> Tensor:
     return node.transpose(split, (0, 2, 1, 3))
 
 
-def like(node: Node, y: Tensor, x: Tensor) -> Tensor:
+def merged_heads(node: Node, y: Tensor, x: Tensor) -> Tensor:
     """Undo `by_head`, if ``x`` needed it."""
     if len(x.shape) == 4:
         return y

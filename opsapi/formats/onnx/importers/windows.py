@@ -29,9 +29,9 @@ class Window(NamedTuple):
             raise ArgumentError(f"it takes 1 to 3 spatial axes but got shape {x.shape}")
         choices = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
         checks.choice("auto_pad", auto_pad, choices)
-        pads = node.attribute("pads") or (0,) * 2 * count
-        if len(pads) != 2 * count or (any(pads) and auto_pad != "NOTSET"):
-            raise ArgumentError(f"the pads {pads} do not fit {x.shape} and {auto_pad}")
+        pads = pads_of(node, count)
+        if np.any(pads) and auto_pad != "NOTSET":
+            raise ArgumentError(f"it cannot have both pads and auto_pad {auto_pad}")
         if (node.attribute("kernel_shape") or size) != size:
             raise ArgumentError(f"kernel_shape is not that of the weights, {size}")
         lead = (1,) * (count == 1)
@@ -39,7 +39,7 @@ class Window(NamedTuple):
             lead + per_axis("kernel_shape", size, count),
             lead + per_axis("strides", node.attribute("strides") or 1, count),
             lead + per_axis("dilations", node.attribute("dilations") or 1, count),
-            ((0, 0),) * len(lead) + tuple(zip(pads, pads[count:], strict=False)),
+            ((0, 0),) * len(lead) + pads,
             auto_pad,
         )
 
@@ -58,6 +58,14 @@ class Window(NamedTuple):
             padding = tuple(pair[::-1] for pair in upper)
         moves = {"stride": self.stride, "dilation": self.dilation}
         return {**moves, "padding": padding, "layout": "NCHW"}
+
+
+def pads_of(node: Node, count: int) -> tuple[tuple[int, int], ...]:
+    """Return what goes before and after each of ``count`` spatial axes."""
+    pads = node.attribute("pads") or (0,) * 2 * count
+    if len(pads) != 2 * count:
+        raise ArgumentError(f"it needs {2 * count} pads but got {pads}")
+    return tuple(zip(pads[:count], pads[count:], strict=True))
 
 
 def lifted(node: Node, x: Tensor) -> Tensor:
