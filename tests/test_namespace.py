@@ -162,6 +162,36 @@ def test_floats_saturate_into_integers(compiler, dtype):
     assert actual.tolist() == [0, info.max, info.min, info.max, info.min, 7, 0]
 
 
+@pytest.mark.parametrize("length", [9, 65, 128, 1001])
+def test_long_axes_are_searched_and_summed(compiler, length):
+    def function(x, order):
+        xp, probes = namespace(x), x[1:] + 1
+        found = [
+            xp.searchsorted(x[0], probes, side=side, sorter=order)
+            for side in ("left", "right")
+        ]
+        whole = xp.where(xp.isnan(x), 0, x)
+        totals = [xp.cumulative_sum(whole, axis=1), xp.cumulative_sum(whole.T, axis=0)]
+        return *found, *totals, xp.isin(probes, values[0], invert=True)
+
+    values = np.random.default_rng(length).integers(-50, 50, (3, length)).astype("f4")
+    values[:, 4:6] = np.nan
+    arguments = values, np.argsort(values[0])
+    results = jit(function, backend=compiler)(*arguments)
+    for actual, expected in zip(results, function(*arguments), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_remainders_next_to_a_multiple(compiler):
+    rng = np.random.default_rng(3)
+    y = rng.uniform(-2, 2, 6000).astype("f4")
+    x = (y * np.floor(2 ** np.sort(rng.uniform(0, 26, y.size)))).astype("f4")
+    x = np.stack([x, np.nextafter(x, 0), np.nextafter(x, 2 * x)])
+    quotient, rest = compiled("floor_divide remainder", compiler)(x, y)
+    assert_same_bits(quotient, x // y)
+    assert_same_bits(rest, x % y)
+
+
 CALLS = [
     lambda xp, x: xp.moveaxis(x, (0, 1), (2, 0)),
     lambda xp, x: xp.squeeze(xp.expand_dims(x.mT, axis=-2), axis=2),

@@ -122,22 +122,20 @@ from opsapi.compiler.trace.reductions import (
     argmax,
     argmin,
     count_nonzero,
-    cumulative_prod,
-    cumulative_sum,
     diff,
-    isin,
     matmul,
     max,
     mean,
     min,
     prod,
-    searchsorted,
     std,
     sum,
     tensordot,
     var,
     vecdot,
 )
+from opsapi.compiler.trace.running import cumulative_prod, cumulative_sum
+from opsapi.compiler.trace.searching import isin, searchsorted
 from opsapi.compiler.trace.trigonometric import (
     acos,
     asin,

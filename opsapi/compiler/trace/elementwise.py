@@ -13,6 +13,7 @@ import numpy as np
 from opsapi.arrays import (
     BOOL,
     FLOAT16,
+    FLOAT32,
     FLOAT64,
     DType,
     is_float,
@@ -267,11 +268,22 @@ def remainder(a: Tracer, b: Tracer) -> Tracer:
     return _divmod(a, b)[1]
 
 
+def _truncated_remainder(a: Tracer, b: Tracer) -> Tracer:
+    exact = apply("rem", a, b)
+    if a.dtype != FLOAT32:
+        return exact
+    # While the quotient has at most 24 bits, float64 makes no error that matters.
+    x, y = cast(a, FLOAT64), cast(b, FLOAT64)
+    quick = copysign(cast(x - trunc(x / y) * y, FLOAT32), a)
+    ordinary = (abs(x) < 2**24 * abs(y)) & isfinite(b)
+    return Tracer(graph.pointwise("usually", ordinary.node, quick.node, exact.node))
+
+
 def _divmod(a: Tracer, b: Tracer) -> tuple[Tracer, Tracer]:
     real = is_float(a.dtype)
     # Processors trap on these integer divisors. NumPy gives 0, and a wrapped -a.
     divisor = b if real else where((b == 0) | (b == -1), 1, b)
-    rest = apply("rem", a, divisor)
+    rest = _truncated_remainder(a, divisor)
     overshot = (rest != 0) & ((rest < 0) != (b < 0))
     modulus = where(overshot, rest + b, rest)
     if not real:

@@ -148,7 +148,7 @@ def log2(x: Tracer) -> Tracer:
     return _logarithm(x, (1, 0), math.log2(math.e))
 
 
-@in_float64
+@elementwise("f")
 def log10(x: Tracer) -> Tracer:
     return _logarithm(x, (math.log10(2), 0), math.log10(math.e))
 
@@ -177,16 +177,16 @@ def _half_exp(x: Tracer) -> Tracer:
     return 0.5 * root * root
 
 
-@in_float64
+@elementwise("f")
 def sinh(x: Tracer) -> Tracer:
     t = expm1(abs(x))
-    return xp.copysign(where(abs(x) < 700, (t + t / (t + 1)) / 2, _half_exp(abs(x))), x)
+    return xp.copysign(where(abs(x) < 80, (t + t / (t + 1)) / 2, _half_exp(abs(x))), x)
 
 
-@in_float64
+@elementwise("f")
 def cosh(x: Tracer) -> Tracer:
     t = exp(abs(x))
-    return where(abs(x) < 700, (t + 1 / t) / 2, _half_exp(abs(x)))
+    return where(abs(x) < 80, (t + 1 / t) / 2, _half_exp(abs(x)))
 
 
 def _log_of_sum(x: Tracer, excess: Tracer) -> Tracer:
@@ -195,19 +195,19 @@ def _log_of_sum(x: Tracer, excess: Tracer) -> Tracer:
     return log1p(where(large, x, excess)) + where(large, math.log(2), 0.0)
 
 
-@in_float64
+@elementwise("f")
 def asinh(x: Tracer) -> Tracer:
     excess = abs(x) + x * x / (1 + xp.sqrt(1 + x * x))
     return xp.copysign(_log_of_sum(abs(x), excess), x)
 
 
-@in_float64
+@elementwise("f")
 def acosh(x: Tracer) -> Tracer:
     t = x - 1
     return where(x < 1, math.nan, _log_of_sum(x, t + xp.sqrt(t * (t + 2))))
 
 
-@in_float64
+@elementwise("f")
 def atanh(x: Tracer) -> Tracer:
     return xp.copysign(log1p(2 * abs(x) / (1 - abs(x))) / 2, x)
 

@@ -30,7 +30,6 @@ from opsapi.compiler.trace.manipulation import (
     concat,
     expand_dims,
     moveaxis,
-    own_indices,
     reshape,
     squeeze,
 )
@@ -45,12 +44,12 @@ def _count(x: Any, axis: Any) -> int:
     return math.prod(x.shape[k] for k in checks.axes(axis, x.ndim))
 
 
-def _accumulator(dtype: DType, long: bool) -> DType:
+def accumulator(dtype: DType, long: bool) -> DType:
     working = np.dtype("uint8") if dtype == BOOL else working_type(dtype)
     return FLOAT64 if long and working == FLOAT32 else working
 
 
-def _combiner(op: str, dtype: DType) -> str:
+def combiner(op: str, dtype: DType) -> str:
     """Sums and products of truth values are ``any`` and ``all``, which cannot wrap."""
     return {"add": "max", "mul": "min"}.get(op, op) if dtype == BOOL else op
 
@@ -63,13 +62,13 @@ def _finished(
 
 
 def _reduced(op: str, x: Any, axis: Any, keepdims: bool, dtype: DType) -> Tracer:
-    op, axes = _combiner(op, dtype), checks.axes(axis, x.ndim)
+    op, axes = combiner(op, dtype), checks.axes(axis, x.ndim)
     long = op in ("add", "mul") and _count(x, axis) > _LONG_SUM
-    terms = lift(cast(x, dtype), _accumulator(dtype, long))
+    terms = lift(cast(x, dtype), accumulator(dtype, long))
     return _finished(graph.reduce(op, terms, axes), axes, keepdims, dtype)
 
 
-def _total_type(x: Any, dtype: Any) -> DType:
+def total_type(x: Any, dtype: Any) -> DType:
     own = as_dtype(x.dtype)
     widened = np.dtype("uint64") if own.kind == "u" else INT64
     return as_dtype(dtype) if dtype is not None else own if is_float(own) else widened
@@ -82,13 +81,13 @@ def _real_type(x: Any) -> DType:
 def sum(
     x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False
 ) -> Tracer:
-    return _reduced("add", x, axis, keepdims, _total_type(x, dtype))
+    return _reduced("add", x, axis, keepdims, total_type(x, dtype))
 
 
 def prod(
     x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False
 ) -> Tracer:
-    return _reduced("mul", x, axis, keepdims, _total_type(x, dtype))
+    return _reduced("mul", x, axis, keepdims, total_type(x, dtype))
 
 
 def _extreme(op: str) -> Callable[..., Tracer]:
@@ -160,43 +159,6 @@ def _first_position_of(extreme: Callable[..., Tracer]) -> Callable[..., Tracer]:
 argmax, argmin = _first_position_of(max), _first_position_of(min)
 
 
-def _cumulative(name: str) -> Callable[..., Tracer]:
-    def function(
-        x: Any,
-        /,
-        *,
-        axis: int | None = None,
-        dtype: Any = None,
-        include_initial: bool = False,
-    ) -> Tracer:
-        if axis is None and x.ndim != 1:
-            raise ArgumentError(f"an array of shape {x.shape} needs an axis")
-        k, dtype = checks.axis(axis or 0, x.ndim), _total_type(x, dtype)
-        op = _combiner(name, dtype)
-        node = lift(cast(x, dtype), _accumulator(dtype, long=False))
-        if include_initial:
-            node = _delayed(node, op, k, 1, node.shape[k] + 1)
-        # After the step with delay d, each element holds the 2d that end with it.
-        length = node.shape[k]
-        for step in range(builtins.max(length - 1, 0).bit_length()):
-            node = graph.pointwise(op, _delayed(node, op, k, 2**step, length), node)
-        return cast(Tracer(node), dtype)
-
-    return function
-
-
-def _delayed(node: graph.Node, op: str, axis: int, by: int, length: int) -> graph.Node:
-    shape = (*node.shape[:axis], length, *node.shape[axis + 1 :])
-    indices = own_indices(shape)
-    indices[axis] -= by
-    return graph.pad(
-        node, shape, indices, graph.constant(graph.identity(op, node.dtype))
-    )
-
-
-cumulative_sum, cumulative_prod = _cumulative("add"), _cumulative("mul")
-
-
 def diff(
     x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None
 ) -> Tracer:
@@ -220,7 +182,7 @@ def contract(a: Any, b: Any, axes: Sequence[int]) -> Tracer:
     if builtins.any(left.shape[k] != right.shape[k] for k in over):
         raise ArgumentError("the axes that a product sums over must have equal lengths")
     long = math.prod(shape[k] for k in over) > _LONG_DOT
-    wide = INT64 if left.dtype == BOOL else _accumulator(left.dtype, long)
+    wide = INT64 if left.dtype == BOOL else accumulator(left.dtype, long)
     node = graph.dot(lift(left, wide), lift(right, wide), over)
     return _finished(node, over, False, left.dtype)
 
@@ -249,20 +211,3 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Tracer:
     a = moveaxis(x1, left, summed)
     b = moveaxis(x2, right, range(len(right)))
     return contract(reshape(a, a.shape + (1,) * (b.ndim - len(right))), b, summed)
-
-
-def searchsorted(
-    x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None
-) -> Tracer:
-    checks.choice("side", side, ("left", "right"))
-    values, probes = asarray(x1), expand_dims(asarray(x2), -1)
-    if side == "left":  # NaN sorts last.
-        before = (values < probes) | (xp.isnan(probes) & ~xp.isnan(values))
-    else:
-        before = (values <= probes) | xp.isnan(probes)
-    return count_nonzero(before, axis=-1)
-
-
-def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tracer:
-    matches = expand_dims(asarray(x1), -1) == reshape(asarray(x2), -1)
-    return any(matches, axis=-1) != invert

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from opsapi.arrays import FLOAT64, INT64
 from opsapi.compiler.trace import elementwise as xp
@@ -16,6 +17,8 @@ from opsapi.compiler.trace.elementwise import apply, cast, elementwise, usually,
 from opsapi.compiler.trace.exponential import head, in_float64, looked_up, polynomial
 
 _PI_BITS = 1280
+_SHIFTER = 1.5 * 2**23
+"""Adding this to a float32 rounds it to a whole number, in the lowest bits."""
 
 
 @cache
@@ -94,13 +97,19 @@ def _cos(x: Tracer) -> Tracer:
     return _sine_and_cosine(x)[1]
 
 
-def _moderate_sine(x: Tracer, phase: float) -> Tracer:
-    """Return ``sin(x + phase * pi)`` of float32 under 4096, after Cody and Waite."""
-    shifted = apply("muladd", x, 1 / math.pi, phase) + 1.5 * 2**23
-    turns, rest = shifted - 1.5 * 2**23 - phase, Fraction(_scaled_pi(), 2**_PI_BITS)
+def _less_half_turns(x: Tracer, count: Tracer) -> Tracer:
+    """Return ``x - count * pi`` of float32 under 4096, after Cody and Waite."""
+    rest = Fraction(_scaled_pi(), 2**_PI_BITS)
     for bits in (10, 22, 34, 58):  # All but the last product are exact.
         part = round(rest * 2**bits) / 2**bits
-        x, rest = apply("muladd", turns, -part, x), rest - Fraction(part)
+        x, rest = apply("muladd", count, -part, x), rest - Fraction(part)
+    return x
+
+
+def _moderate_sine(x: Tracer, phase: float) -> Tracer:
+    """Return ``sin(x + phase * pi)`` of float32 under 4096."""
+    shifted = apply("muladd", x, 1 / math.pi, phase) + _SHIFTER
+    x = _less_half_turns(x, shifted - _SHIFTER - phase)
     series = [(-1) ** (n // 2) / math.factorial(n) for n in range(3, 14, 2)]
     sine = apply("muladd", x * (x * x), polynomial(x * x, series), x)
     return bitcast(bitcast(sine, "uint32") ^ bitcast(shifted, "uint32") << 31, x.dtype)
@@ -120,9 +129,35 @@ def cos(x: Tracer) -> Tracer:
     return usually(abs(x) < 4096, _moderate_sine(x, 0.5), _cos(x))
 
 
+@cache
+def _fitted(function: np.ufunc, bound: float) -> list[float]:
+    """Return ``(function(t) - t) / t**3`` up to a bound, in powers of ``t * t``."""
+
+    def excess(square: Any) -> Any:
+        return (function(np.sqrt(square)) / np.sqrt(square) - 1) / square
+
+    series = Chebyshev.interpolate(excess, 8, [0, bound**2]).convert(kind=Polynomial)
+    return list(map(float, series.coef.astype(np.float32)))
+
+
+def _odd_function(function: np.ufunc, t: Tracer, bound: float) -> Tracer:
+    """Approximate in float32 an odd function whose slope at zero is 1."""
+    return apply("muladd", t * (t * t), polynomial(t * t, _fitted(function, bound)), t)
+
+
 @in_float64
-def tan(x: Tracer) -> Tracer:
+def _tan(x: Tracer) -> Tracer:
     return sin(x) / cos(x)
+
+
+@elementwise("f")
+def tan(x: Tracer) -> Tracer:
+    if x.dtype == FLOAT64:
+        return _tan(x)
+    shifted = apply("muladd", x, 2 / math.pi, _SHIFTER)
+    near = _odd_function(np.tan, _less_half_turns(x, (shifted - _SHIFTER) / 2), 0.79)
+    moderate = where(bitcast(shifted, "uint32") & 1 == 1, -1 / near, near)
+    return where(x == 0, x, usually(abs(x) < 4096, moderate, _tan(x)))
 
 
 def _slope(x: Tracer, y: Tracer) -> tuple[Tracer, Tracer]:
@@ -131,29 +166,35 @@ def _slope(x: Tracer, y: Tracer) -> tuple[Tracer, Tracer]:
     return large, where(large == 0, 0, where(small == large, 1, small / large))
 
 
-@in_float64
-def atan2(y: Tracer, x: Tracer) -> Tracer:
-    _, slope = _slope(x, y)
-    eighths = xp.floor(8 * slope)
-    t = (slope - eighths / 8) / (1 + slope * eighths / 8)
+def _arctangent(t: Tracer) -> Tracer:
+    """Take it from 0 to 1. In float64, start from the eighth below."""
+    if t.dtype != FLOAT64:
+        return _odd_function(np.arctan, t, 1)
+    eighths = xp.floor(8 * t)
+    t = (t - eighths / 8) / (1 + t * eighths / 8)
     series = polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(1, 10)])
     known = looked_up([math.atan(n / 8) for n in range(9)], eighths)
-    angle = known + (t + t * (t * t) * series)
+    return known + (t + t * (t * t) * series)
+
+
+@elementwise("f")
+def atan2(y: Tracer, x: Tracer) -> Tracer:
+    angle = _arctangent(_slope(x, y)[1])
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
     return xp.copysign(where(xp.signbit(x), math.pi - angle, angle), y)
 
 
-@in_float64
+@elementwise("f")
 def atan(x: Tracer) -> Tracer:
     return atan2(x, 1.0)
 
 
-@in_float64
+@elementwise("f")
 def asin(x: Tracer) -> Tracer:
     return atan2(x, xp.sqrt((1 - x) * (1 + x)))
 
 
-@in_float64
+@elementwise("f")
 def acos(x: Tracer) -> Tracer:
     return atan2(xp.sqrt((1 - x) * (1 + x)), x)
 
