@@ -160,12 +160,10 @@ class Batch:
         arrays: Sequence[Array],
         steps: range,
         constants: int,
-        threads: int,
-        room: int,
+        rooms: Array,
     ) -> None:
         self._tables = tables = Tables()
-        room += -room % 128
-        scratch = tables.of_size(room * threads).ctypes.data
+        scratch, (threads, room) = rooms.ctypes.data, rooms.shape
         fields = [steps.start, steps.stop, scratch, room, constants, len(arrays)]
         slots = chain(*((x.ctypes.data, x.nbytes // len(x)) for x in arrays))
         self._words = tables.of_words([*[0] * (self._END + 1), *fields, *slots])

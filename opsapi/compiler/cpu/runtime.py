@@ -20,7 +20,7 @@ Arrays = tuple[Array, ...]
 _SLACK = 192
 """Scratch is aligned within this, and a vector may be read past its end."""
 _MOST_KEPT = 64 << 20
-"""Scratch up to this size is kept between calls."""
+"""Scratch up to this size in all is kept between calls: one for each caller at once."""
 _BATCH_SECONDS = 0.05
 """A batch comes back to Python about this often, so that it can be interrupted."""
 _BYTE = np.dtype("uint8")
@@ -33,6 +33,7 @@ class LoadedProgram:
         self.program, self._threads = replace(program, constants=b""), threads
         self.scratch_bytes = program.scratch_bytes and program.scratch_bytes + _SLACK
         self._spare: list[Array] = []  # Scratch that no call is using.
+        self._spare_rooms: list[Array] = []  # That of batches: a row for each thread.
         self._only = program.outputs[0] if len(program.outputs) == 1 else None
         written = [*program.outputs, Spec((self.scratch_bytes,), _BYTE)]
         with llvm.lock:
@@ -65,7 +66,7 @@ class LoadedProgram:
         except IndexError:
             scratch = np.empty(self.scratch_bytes, _BYTE)
         accepted = self._call(inputs, out, scratch)
-        if not self._spare and self.scratch_bytes <= _MOST_KEPT:
+        if (len(self._spare) + 1) * self.scratch_bytes <= _MOST_KEPT:
             self._spare.append(scratch)
         return out if accepted else None
 
@@ -101,7 +102,12 @@ class LoadedProgram:
 
     def _in_turn(self, arrays: Sequence[Array], count: int) -> None:
         threads, room = self._threads, self.program.serial.scratch_bytes + _SLACK
-        batch = Batch(arrays, self._serial, self._constants, threads, room)
+        room += -room % 128
+        try:
+            rooms = self._spare_rooms.pop()
+        except IndexError:
+            rooms = Tables().of_size(room * threads).reshape(threads, room)
+        batch = Batch(arrays, self._serial, self._constants, rooms)
         start, size = 0, threads
         while start < count:
             seconds = _timed(partial(batch.run, start, min(start + size, count)))
@@ -109,6 +115,8 @@ class LoadedProgram:
                 start + size,
                 size * max(int(_BATCH_SECONDS / seconds), 1),
             )
+        if (len(self._spare_rooms) + 1) * rooms.nbytes <= _MOST_KEPT:
+            self._spare_rooms.append(rooms)
 
     def kernel_times(self, inputs: Arrays, rounds: int = 9) -> list[tuple[str, float]]:
         """Return each kernel's best time in seconds, within a run on one thread."""
