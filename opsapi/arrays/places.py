@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -151,6 +153,22 @@ def overlaps(a: Array, b: Array, /) -> bool:
         return False
     (start_a, end_a), (start_b, end_b) = _extent(a, place), _extent(b, place)
     return max(start_a, start_b) < min(end_a, end_b)
+
+
+def overlapping(arrays: Sequence[Array], /) -> set[int]:
+    """Return the positions of the arrays of which each `overlaps` another."""
+    spans = defaultdict(list)
+    for position, x in enumerate(arrays):
+        if (place := place_of(x)).library != "jax" and 0 not in x.shape:
+            spans[place].append((*_extent(x, place), position))
+    found = set()
+    for together in spans.values():
+        reach = farthest = 0
+        for start, end, position in sorted(together):
+            if start < reach:
+                found |= {position, farthest}
+            reach, farthest = max((reach, farthest), (end, position))
+    return found
 
 
 def _extent(x: Array, place: Place) -> tuple[int, int]:

@@ -68,6 +68,26 @@ def detour(stream: Stream, place: Place) -> Iterator[None]:
             caller.wait_event(_mark(stream, place))
 
 
+def handover(place: Place) -> AbstractContextManager[None]:
+    """Return a block in which another thread goes on from this one's work so far.
+
+    It ends by waiting for its own. The event is for CuPy's per-thread default stream,
+    which is one object but another stream in each thread.
+    """
+    stream = current(place)
+    return (
+        nullcontext() if stream is None else _after(_mark(stream, place), stream, place)
+    )
+
+
+@contextmanager
+def _after(event: Any, stream: Stream, place: Place) -> Iterator[None]:
+    with using(stream, place):
+        stream.wait_event(event)
+        yield
+        stream.synchronize()
+
+
 def stopwatch(place: Place) -> Callable[[], Callable[[], float]] | None:
     """Start timing on the device, if the place has streams.
 
