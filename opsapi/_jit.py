@@ -28,6 +28,10 @@ from opsapi.arrays import (
 from opsapi.arrays.libraries import is_masked
 from opsapi.backends import Backend, Runner, get_backend
 from opsapi.errors import ArgumentTypeError, BackendError, TraceError
+from opsapi.keeping import Kept
+
+MOST_KEPT = 256
+"""Kinds of call whose code one function keeps."""
 
 _ARRAY = object()
 """Marks the position of an array in a structure."""
@@ -49,7 +53,7 @@ class Jitted:
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._backend, self._threads = function, backend, threads
-        self._compiled: dict[Hashable, _Compiled] = {}
+        self._compiled: Kept[_Compiled] = Kept(MOST_KEPT)
         self._latest: _Compiled | None = None  # Of the calls with only arrays.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +68,7 @@ class Jitted:
         arguments = _skeleton((args, kwargs), arrays)
         if any(library(x) == TRACED for x in arrays):
             return self._function(*args, **kwargs)
-        compiled = self._compile(arguments, arrays)
+        compiled = self._for_call(arguments, arrays)
         if not kwargs and all(map(is_array, args)):
             self._latest = compiled
         inputs = tuple(arrays)
@@ -87,26 +91,30 @@ class Jitted:
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """List the kernels that a call with these arguments runs."""
         arrays: list[Array] = []
-        return self._compile(_skeleton((args, kwargs), arrays), arrays).runner.explain()
+        arguments = _skeleton((args, kwargs), arrays)
+        return self._for_call(arguments, arrays).runner.explain()
 
-    def _compile(self, arguments: Any, arrays: list[Array]) -> _Compiled:
+    def _for_call(self, arguments: Any, arrays: list[Array]) -> _Compiled:
         specs = tuple(Spec(tuple(x.shape), dtype_of(x)) for x in arrays)
         gpu = (place_of(arrays[0]) if arrays else HOST).gpu
         key = (_fingerprint(arguments), specs, gpu)
-        if key not in self._compiled:
-            results = []
+        return self._compiled.get(key, partial(self._compile, arguments, specs, gpu))
 
-            def flat(*inputs: Array) -> tuple[Array, ...]:
-                args, kwargs = _rebuilt(arguments, iter(inputs))
-                outputs: list[Array] = []
-                results.append(_skeleton(self._traced(args, kwargs), outputs))
-                return tuple(outputs)
+    def _compile(
+        self, arguments: Any, specs: tuple[Spec, ...], gpu: int | None
+    ) -> _Compiled:
+        results = []
 
-            runner = self._backend_on(gpu).prepare(flat, specs, {})
-            if not results:
-                raise BackendError("jit needs a backend that compiles: 'cpu' or 'cuda'")
-            self._compiled[key] = _Compiled(runner, results[0])
-        return self._compiled[key]
+        def flat(*inputs: Array) -> tuple[Array, ...]:
+            args, kwargs = _rebuilt(arguments, iter(inputs))
+            outputs: list[Array] = []
+            results.append(_skeleton(self._traced(args, kwargs), outputs))
+            return tuple(outputs)
+
+        runner = self._backend_on(gpu).prepare(flat, specs, {})
+        if not results:
+            raise BackendError("jit needs a backend that compiles: 'cpu' or 'cuda'")
+        return _Compiled(runner, results[0])
 
     def _traced(self, args: Any, kwargs: Any) -> Any:
         try:

@@ -39,7 +39,7 @@ def load(
     threads: int | None = None,
     signature: str | None = None,
     custom: Custom | None = None,
-    max_trips: int = limits.TRIPS,
+    max_trips: int | None = None,
 ) -> Model:
     """Open a ``.tflite`` or ``.onnx`` model: a path, or the file's bytes.
 

@@ -5,12 +5,16 @@ from opsapi.text import printable, shortened
 _LONGEST = 2000
 
 
+def _one_line(text: str) -> str:
+    """Give a line of a length that can be read, whatever it quotes from a file."""
+    return shortened(printable(shortened(text, _LONGEST)), _LONGEST)
+
+
 class OpsapiError(Exception):
     """The base of every error that opsapi raises."""
 
     def __str__(self) -> str:
-        """One line, of a length that can be read, whatever it quotes from a file."""
-        return shortened(printable(shortened(super().__str__(), _LONGEST)), _LONGEST)
+        return _one_line(super().__str__())
 
 
 class ArgumentError(OpsapiError, ValueError):
@@ -53,8 +57,9 @@ class FileError(OpsapiError, OSError):
     """A file or a folder cannot be read or written."""
 
     def __str__(self) -> str:
-        named = self.filename is not None
-        return f"{self.filename}: {self.strerror}" if named else super().__str__()
+        if self.filename is None:
+            return super().__str__()
+        return _one_line(f"{self.filename}: {self.strerror}")
 
 
 class MissingFileError(FileError, FileNotFoundError):

@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO, TypeAlias
@@ -19,6 +19,7 @@ from opsapi.errors import (
     MissingFileError,
     OpsapiError,
 )
+from opsapi.text import shortened
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -32,7 +33,9 @@ NPY_DAMAGE = (
 def as_path(path: PathLike, /) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"expected a path but got {type(path).__name__}")
-    return Path(path)
+    if "\0" in (text := os.fsdecode(path)) or not text:
+        raise ArgumentError(f"{shortened(text)!r} is no path")
+    return Path(text)
 
 
 @contextmanager
@@ -75,7 +78,8 @@ def _drafting(path: PathLike) -> Iterator[BinaryIO]:
             error.filename = os.fspath(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def read_text(path: PathLike, /, *, noisy: bool = False) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import difflib
 from collections.abc import Iterable, Sequence
 
 
@@ -26,6 +27,12 @@ def shortened(text: str, most: int = 48, /) -> str:
     """Leave out the middle of a text of more than ``most`` characters."""
     half = (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]}...{text[-half:]}"
+
+
+def suggestion(word: str, known: Iterable[object], /) -> str:
+    """End a complaint about a word with the known one that is nearest, if any is."""
+    close = difflib.get_close_matches(word, [k for k in known if isinstance(k, str)], 1)
+    return f"; did you mean {close[0]!r}?" if close else ""
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import opsapi
+from opsapi._jit import MOST_KEPT
+from opsapi.network import Port, Source
 
 THREADS = 16
 MOST_GROWTH = 4 << 20
@@ -79,12 +81,21 @@ class Trial:
 def calls(trial, scale):
     model, each = trial.load(), max(int(100_000 * scale) // (10 * THREADS), 1)
 
-    def repeat(thread):
-        memory = model.working_memory()
-        for number in range(thread * each, (thread + 1) * each):
-            trial.check(model, number, memory)
+    memories = [model.working_memory() for _ in range(THREADS)]
 
+    def repeat(thread):
+        for number in range(thread * each, (thread + 1) * each):
+            trial.check(model, number, memories[thread])
+
+    def together(thread):
+        """Scratch is kept for as many callers as came at once, so reach that first."""
+        for number in (0, 48, 49) * 10:
+            everyone.wait()
+            trial.check(model, number)
+
+    everyone = threading.Barrier(THREADS)
     with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(together, range(THREADS)))
         sizes = [
             (list(pool.map(repeat, range(THREADS))), resident()) for _ in range(10)
         ]
@@ -99,6 +110,24 @@ def loads(trial, scale):
             trial.check(trial.load(), number)
         sizes.append(resident())
     return f"{10 * each} loads; {flat(sizes[1:])}"
+
+
+def shapes(trial, scale):
+    """A model with an open length, and a jitted function, meet ever new shapes."""
+
+    def build(net, x):
+        return net.add(opsapi.workloads.ElementwiseBinary(operation="add"), x, x)
+
+    port = Port(opsapi.TensorInfo((2, 1), "float32"), (2, None))
+    source = Source(inputs=(port,), outputs=(port,), build=build, arithmetic="litert")
+    model, twice, sizes = opsapi.Model(source), opsapi.jit(lambda x: x + x), []
+    ends = MOST_KEPT + max(int(100 * scale), 1) * np.arange(10)
+    for lengths in np.split(np.arange(1, ends[-1]), ends[:-1]):
+        for length in lengths:
+            x = np.ones((2, length), "float32")
+            assert np.all(model.execute(x)[0] + twice(x) == 4)
+        sizes.append(resident())
+    return f"{length} shapes; {flat(sizes[1:])}"
 
 
 def models(trial, scale):
@@ -185,7 +214,7 @@ def leaving(trial, scale):
 
 
 SCENARIOS = {
-    f.__name__: f for f in (calls, loads, models, children, interrupts, leaving)
+    f.__name__: f for f in (calls, loads, shapes, models, children, interrupts, leaving)
 }
 
 

@@ -12,6 +12,7 @@ from helpers import BFLOAT16, assert_same_bits
 import opsapi
 from opsapi import Constant, TensorInfo, Workload, workloads
 from opsapi.arrays import library, place_of
+from opsapi.arrays.places import overlapping
 from opsapi.testing import from_numpy, to_numpy
 
 SHAPE = (6, 50)
@@ -278,3 +279,17 @@ def test_64_bit_host_arrays_reach_every_backend(backend):
     x = np.array([1 + 2.0**-40, 3])
     work = Workload(workloads.Reduce(operation="min"), [TensorInfo((2,), "float64")])
     assert work.execute(x)[0] == x[0]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_jax_arrays_get_64_bit_results_from_any_backend(backend):
+    jnp = pytest.importorskip("jax.numpy")
+    cast, infos = workloads.Cast(dtype="int64"), [TensorInfo((2,), "float32")]
+    (y,) = Workload(cast, infos, backend=backend).execute(jnp.asarray([1.0, 2.0**40]))
+    assert y.tolist() == [1, 2**40]
+
+
+def test_overlapping_arrays_are_found_among_many():
+    x = np.zeros(20)
+    arrays = [x[12:14], x[:10], np.zeros(3), x[10:12], x[8:9], x[2:3], x[5:5]]
+    assert overlapping(arrays) == {1, 4, 5}

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsapi.arrays import HOST, Array, Place, Shape, is_float, limits
+from opsapi.backends.base import placed
 from opsapi.network import Layer, Model, Tensor
 from opsapi.network.evaluation import bound, stored
-from opsapi.network.steps import Step, on_backend, placed
+from opsapi.network.steps import Step, on_backend
 from opsapi.network.stretches import Stretch
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads import profiling

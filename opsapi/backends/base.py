@@ -7,7 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from opsapi.arrays import (
+    HOST,
     Array,
     Place,
     Spec,
@@ -72,14 +75,19 @@ class Runner(ABC):
         self, inputs: Arrays, out: Arrays | None = None, scratch: Array = None
     ) -> Arrays:
         """Run on arrays from anywhere; results go to ``out`` or by the first input."""
-        with with_64_bits(self.place):
-            placed = tuple(move(x, self.place) for x in inputs)
         usable = out is not None and all(place_of(y) == self.place for y in out)
-        results = self.run(placed, out if usable else None, scratch)
+        results = self.run(placed(inputs, self.place), out if usable else None, scratch)
         if out is None:
-            home = place_of(inputs[0]) if inputs else self.place
-            return tuple(move(result, home) for result in results)
+            return placed(results, place_of(inputs[0]) if inputs else self.place)
         return filled(out, results)
+
+
+def placed(arrays: Sequence[Array], place: Place) -> Arrays:
+    """Move arrays to a place, with the types that they have."""
+    if place == HOST and set(map(type, arrays)) == {np.ndarray}:
+        return tuple(arrays)
+    with with_64_bits(place):
+        return tuple(move(x, place) for x in arrays)
 
 
 def filled(out: Arrays, results: Arrays) -> Arrays:

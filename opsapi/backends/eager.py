@@ -13,12 +13,11 @@ from opsapi.arrays import (
     library,
     move,
     namespace,
-    overlaps,
     quietly,
     streams,
 )
 from opsapi.arrays.libraries import native_dtype
-from opsapi.arrays.places import with_64_bits
+from opsapi.arrays.places import overlapping, with_64_bits
 from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
 from opsapi.errors import ArgumentTypeError, BackendError
 
@@ -40,16 +39,7 @@ class EagerRunner(Runner):
         with self.place.entered(), with_64_bits(self.place):
             if self.place == HOST:
                 return _unshared(self._function(*arguments), arguments)
-            results: list[Array] = []
-            for result in self._called(arguments):
-                # An operator may return a view of an input, or of a host constant.
-                borrowed = library(result) == "numpy" and not result.flags.writeable
-                result = move(result, self.place)
-                others = (*arguments, *results)
-                if borrowed or any(overlaps(result, other) for other in others):
-                    result = namespace(result).asarray(result, copy=True)
-                results.append(result)
-        return tuple(results)
+            return _own(self._called(arguments), arguments, self.place)
 
     def _called(self, arguments: Sequence[Array]) -> Arrays:
         try:
@@ -60,8 +50,18 @@ class EagerRunner(Runner):
             ) from None
 
 
+def _own(results: Arrays, arguments: Sequence[Array], place: Place) -> Arrays:
+    """Move results to a place. Copy views of arguments, constants or each other."""
+    moved = [move(y, place) for y in results]
+    shared = overlapping([*moved, *arguments])
+    for k, y in enumerate(results):
+        if k in shared or (library(y) == "numpy" and not y.flags.writeable):
+            moved[k] = namespace(moved[k]).asarray(moved[k], copy=True)
+    return tuple(moved)
+
+
 def _unshared(results: Arrays, arguments: Sequence[Array]) -> Arrays:
-    """Copy each NumPy result whose memory is that of an argument or of another."""
+    """Do as `_own` does, more quickly, for NumPy's arrays, which name their owners."""
     taken, arrays = {id(_owner(x)) for x in arguments}, []
     for result in results:
         y = move(result, HOST)

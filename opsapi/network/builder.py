@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from opsapi import limits
 from opsapi.arrays import Array, is_array
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
-from opsapi.network import flow, variables
+from opsapi.network import flow, garbage, variables
 from opsapi.network.adding import merged, one_layer
 from opsapi.network.budget import Budget
 from opsapi.network.evaluation import read_only
@@ -29,6 +28,7 @@ from opsapi.network.graph import (
     Variable,
 )
 from opsapi.network.nodes import add_node, check_nesting, with_shape
+from opsapi.network.trips import checked_trips
 from opsapi.network.values import described
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads import Descriptor
@@ -48,9 +48,10 @@ class Network:
     """
 
     def __init__(
-        self, *, arithmetic: Arithmetic | str = "litert", max_trips: int = limits.TRIPS
+        self, *, arithmetic: Arithmetic | str = "litert", max_trips: int | None = None
     ) -> None:
-        self.arithmetic, self.max_trips = Arithmetic.named(arithmetic), max_trips
+        self.arithmetic = Arithmetic.named(arithmetic)
+        self.max_trips = checked_trips(max_trips)
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.layers: list[Layer] = []
@@ -98,6 +99,8 @@ class Network:
             if info is not None and info.spec != values.info.spec:
                 raise ArgumentError(f"{info} does not describe {values}")
             values, info = values.array, info or values.info
+            if self.budget is None:  # A file's bytes are counted as it is opened.
+                garbage.take_on(values.nbytes)
         tensor = Tensor(self, info, decided=True, stored=values)
         if self.budget:
             self.budget.hold(tensor)
@@ -240,8 +243,8 @@ class Network:
     ) -> tuple[Tensor, ...]:
         """Add one operator of a file: the layers that ``convert(net, *inputs)`` adds.
 
-        If that needs a shape or a value that depends on data, it is called in each run
-        instead, with another ``net``, where all is known. So it must use no tensor but
+        If that needs a shape or a value that depends on data, runs call it instead,
+        with another ``net``, where all can be known. So it must use no tensor but
         those passed to it. ``outputs`` has what the file declares of each, or None.
         """
         try:
@@ -340,13 +343,9 @@ class Network:
     def snapshot(self, outputs: Sequence[Tensor] | None = None) -> Network:
         """Return a copy that later additions leave alone, or one with other outputs."""
         net = copy(self)
-        net.__dict__.update(
-            {
-                k: copy(v)
-                for k, v in vars(self).items()
-                if isinstance(v, list | dict | set)
-            }
-        )
+        for name, part in vars(self).items():
+            if isinstance(part, list | dict | set):
+                setattr(net, name, copy(part))
         net._origin = self
         if outputs is not None:
             net.outputs = list(map(self._own, outputs))

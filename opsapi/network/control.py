@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from opsapi.arrays import HOST, Array, move
-from opsapi.errors import ModelError
-from opsapi.network.graph import Convert, Layer, Tensor, Value, as_tensors
+from opsapi.network.deferring import Deferred
+from opsapi.network.graph import Layer, Tensor, Value
 from opsapi.network.trips import counted
 from opsapi.quant import Arithmetic, Function
 
@@ -109,53 +109,6 @@ def _stacked(rows: list[Array], row: Tensor, whole: Tensor) -> Any:
     return Value(array, replace(row.info, shape=array.shape))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Deferred:
-    """A node whose shapes depend on data. It is converted anew in each run.
-
-    The last inputs and outputs are the values of ``variables``.
-    """
-
-    convert: Convert
-    kind: str
-    variables: tuple[str, ...]
-    running: Callable[[Arithmetic], Network]
-    """`Network.running` of the one that it was added to, whose limits hold."""
-
-    def controlling(
-        self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
-    ) -> Function:
-        count = len(layer.inputs) - len(self.variables)
-
-        def run(*arrays: Any) -> tuple[Any, ...]:
-            net = self.running(arithmetic)
-            given = iter(arrays)
-            inputs = [x and _constant(net, x, next(given)) for x in layer.inputs]
-            net.state = dict(
-                zip(self.variables, as_tensors(inputs[count:]), strict=True)
-            )
-            wanted = [None] * (len(layer.outputs) - len(self.variables))
-            results = net.node(
-                self.convert,
-                *inputs[:count],
-                kind=self.kind,
-                name=layer.name,
-                outputs=wanted,
-            )
-            if len(results) != len(wanted):
-                raise ModelError(
-                    f"{layer.name!r} has {len(results)} outputs but {len(wanted)} were "
-                    "declared; after a shape that depends on data, list them in like="
-                )
-            tensors = [*results, *(net.state[name] for name in self.variables)]
-            return tuple(
-                net.known(y) if declared.shaped else net.described(y)
-                for y, declared in zip(tensors, layer.outputs, strict=True)
-            )
-
-        return run
-
-
 def networks_in(layer: Layer) -> list[Network]:
     """List the networks that a layer holds, and those that their layers hold."""
     held: list[Network | None] = []
@@ -165,8 +118,3 @@ def networks_in(layer: Layer) -> list[Network]:
         held = [layer.descriptor.condition, layer.descriptor.body]
     nets = [net for net in held if net]
     return nets + [deep for net in nets for x in net.layers for deep in networks_in(x)]
-
-
-def _constant(net: Network, tensor: Tensor, held: Any) -> Tensor:
-    array, info = (held, tensor.info) if tensor.shaped else held
-    return Tensor(net, info, decided=True, stored=move(array, HOST))

@@ -65,6 +65,11 @@ class Tensor:
     def dtype(self) -> DType:
         return self.info.dtype
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds a constant's values, and not the function that reads them."""
+        values = self.stored() if callable(self.stored) else self.stored
+        return vars(self) | {"stored": values}
+
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
         return f"<Tensor{name}{f' {self.info.spec}' if self.shaped else ''}>"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from opsapi.arrays import (
     HOST,
@@ -19,9 +18,10 @@ from opsapi.arrays import (
 )
 from opsapi.arrays.places import with_64_bits, zeros
 from opsapi.backends import Backend, Runner
-from opsapi.backends.base import Arrays
+from opsapi.backends.base import Arrays, placed
 from opsapi.compiler import cache
 from opsapi.errors import ArgumentError
+from opsapi.keeping import Kept
 from opsapi.network import shortcuts
 from opsapi.network.builder import Network
 from opsapi.network.control import networks_in
@@ -33,7 +33,6 @@ from opsapi.network.passes import between
 from opsapi.network.planning import Plan
 from opsapi.network.shapes import stacked
 from opsapi.network.stacking import run_stacked
-from opsapi.network.steps import placed
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads.execution import Attempt, WorkingMemory, declined
 from opsapi.workloads.selection import Prepared, Selection
@@ -58,12 +57,12 @@ class Instance:
         self.plan = Plan(channels_last(between(inputs, outputs, arithmetic)), identity)
         results = self.plan.network.outputs[: len(network.outputs)]
         self.outputs = tuple(y.info if y.shaped else None for y in results)
-        self.recorders: dict[Any, Any] = {}
+        self.recorders: Kept[Prepared] = Kept()
         """What `record` has prepared, by backend."""
         self._settings = {
             k: x.stored for k, x in enumerate(network.inputs) if x.decided
         }
-        self._selection: Selection | None = None
+        self._selection: Kept[Selection] = Kept()
 
     def check(self) -> None:
         """Refuse now a layer that cannot run, unless the cache says that all can."""
@@ -100,9 +99,9 @@ class Instance:
         return tuple(memory.state[name] for name in self.network.variables)
 
     def prepared(self, place: Place | None) -> Prepared:
-        if self._selection is None:
-            self._selection = Selection(self.plan.prepare, *self._choice)
-        return self._selection.for_arrays_in(place)
+        """Return what runs inputs from ``place``. The first call prepares it."""
+        select = partial(Selection, self.plan.prepare, *self._choice)
+        return self._selection.get(None, select).for_arrays_in(place)
 
     def stacked_outputs(self, count: int | None) -> list[TensorInfo] | None:
         """Describe the arrays that `run` returns, unless data decides a shape."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from opsapi.arrays import HOST, Shape, move
 from opsapi.backends import Backend
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, DescriptorError, ModelError
+from opsapi.keeping import Kept
 from opsapi.network.budget import Budget
 from opsapi.network.builder import Network
 from opsapi.network.graph import as_tensors
@@ -28,6 +28,8 @@ from opsapi.quant import Arithmetic
 
 MOST_KEPT = 32
 _MOST_READINGS = 1024
+_TRIAL_ROWS = 2, 3, 192
+"""A model that can be built for none of these is taken to be for one row only."""
 
 UNBUILDABLE = ModelError, DescriptorError
 
@@ -37,7 +39,7 @@ class NeedsData(ArgumentError):
 
 
 class Instances:
-    """A source's instances. Threads that race at worst build one twice."""
+    """A source's instances, each built when a call first needs it."""
 
     def __init__(
         self,
@@ -53,8 +55,8 @@ class Instances:
         )
         self._settings: tuple[int, ...] = ()
         """The positions of the inputs whose values decide shapes."""
-        self._kept: OrderedDict[Any, Instance] = OrderedDict()
-        self._readings: OrderedDict[tuple[Shape, ...], Call] = OrderedDict()
+        self._kept: Kept[Instance] = Kept(MOST_KEPT)
+        self._readings: Kept[Call] = Kept(_MOST_READINGS)
         """Whether shapes whose first dimension is open were found to be samples."""
 
     def for_call(
@@ -64,28 +66,35 @@ class Instances:
         call = matched(ports, shapes)
         samples = as_samples(ports, shapes) if call.count is None else None
         if samples is not None:
-            known = None if self._settings else self._readings.get(call.shapes)
-            call = known or self._reading(call, samples, arrays)
-            if not self._settings:  # Other values might be read otherwise.
-                _keep(self._readings, tuple(shapes), call, _MOST_READINGS)
+            read = partial(self._reading, call, samples, arrays)
+            # Where values decide shapes, other values might be read otherwise.
+            call = read() if self._settings else self._readings.get(call.shapes, read)
         return self.get(call.shapes, arrays), call.count
 
     def _reading(self, whole: Call, samples: Call, arrays: Arrays | None) -> Call:
-        """Tell whether an open first dimension counts samples, or is a length."""
+        """Tell whether an open first dimension counts samples, or is a length.
+
+        Where the model cannot be built for these rows, other numbers of rows tell
+        whether it bakes in a 1, or is a sequence model that was given a wrong length.
+        """
         try:
             one = self.get(samples.shapes, arrays)
         except (*UNBUILDABLE, ArgumentError):
             return whole
-        try:
-            many = self.get(whole.shapes, arrays)
-        except UNBUILDABLE:  # A file may leave its batch open, and yet bake a 1 in.
-            return samples
-        if not (
-            keeps_apart(one.plan.network, many.plan.network, samples.count or 0)
-            or bakes_in_one(one.network, many.network)
-        ):
-            return whole
-        self._kept.pop((whole.shapes, ()), None)
+        for rows in dict.fromkeys([samples.count or 0, *_TRIAL_ROWS]):
+            shapes = tuple(
+                single if single == given else (rows, *single[1:])
+                for single, given in zip(samples.shapes, whole.shapes, strict=True)
+            )
+            try:
+                many = self.get(shapes, arrays)
+            except UNBUILDABLE:
+                continue
+            apart = keeps_apart(one.plan.network, many.plan.network, rows)
+            if not (apart or bakes_in_one(one.network, many.network)):
+                return whole
+            self._kept.discard((shapes, ()))
+            break
         return samples
 
     def get(self, shapes: tuple[Shape, ...], arrays: Arrays | None = None) -> Instance:
@@ -101,12 +110,9 @@ class Instances:
                 raise ArgumentError("an input that decides shapes cannot be stacked")
             key = shapes, tuple((i, x.tobytes()) for i, x in values.items())
             try:
-                instance = self._kept.get(key) or self._built(key, values)
+                return self._kept.get(key, partial(self._built, key, values))
             except NeedsInputs as needs:
                 self._settings = tuple(sorted({*self._settings, *needs.args}))
-                continue
-            _keep(self._kept, key, instance, MOST_KEPT)
-            return instance
 
     def empty(self) -> Instance:
         """Return one that computes nothing, but knows the backend."""
@@ -147,14 +153,4 @@ class Instances:
 def _budget(source: Source, shapes: Sequence[Shape]) -> Budget | None:
     if source.file is None:
         return None
-    files = source.file.data, *source.external
-    return Budget(sum(map(len, files)), sum(map(math.prod, shapes)))
-
-
-def _keep(cache: OrderedDict[Any, Any], key: Any, value: Any, most: int) -> None:
-    """Store an entry as the latest, and drop the one that was used longest ago."""
-    cache[key] = value
-    with suppress(KeyError):  # Another thread may have dropped it.
-        cache.move_to_end(key)
-        while len(cache) > most:
-            cache.popitem(last=False)
+    return Budget(source.file_bytes, sum(map(math.prod, shapes)))

@@ -115,7 +115,7 @@ class _Rewriter:
         self._old, self._net = network, Network(arithmetic=network.arithmetic)
         self._held: dict[Tensor, _Held] = {}
         self._copies: dict[tuple[Tensor, Order], Tensor] = {}
-        self._name = ""
+        self._name, self._outputs = "", set(network.outputs)
 
     def rewritten(self) -> Network:
         old, net = self._old, self._net
@@ -256,7 +256,7 @@ class _Rewriter:
         """Make the tensor that stands for ``x`` in an order."""
         if order == _own(x):
             return replace(x, network=self._net)
-        name = None if x in self._old.outputs else x.name
+        name = None if x in self._outputs else x.name
         return replace(
             x, network=self._net, declared=_permuted(x.info, order), name=name
         )

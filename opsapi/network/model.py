@@ -22,9 +22,10 @@ from opsapi.arrays import (
     place_of,
 )
 from opsapi.backends import Choice, chosen_backends
-from opsapi.backends.base import Arrays, filled
+from opsapi.backends.base import Arrays, filled, placed
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
 from opsapi.files import PathLike
+from opsapi.network import garbage
 from opsapi.network.builder import Network
 from opsapi.network.explaining import explained
 from opsapi.network.graph import Tensor
@@ -34,7 +35,8 @@ from opsapi.network.recording import Recording
 from opsapi.network.recording.live import record
 from opsapi.network.shapes import spelled, stacked
 from opsapi.network.source import Port, Source
-from opsapi.network.steps import Step, flattened, placed
+from opsapi.network.steps import Step, flattened
+from opsapi.network.trips import checked_trips
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.workloads import profiling
 from opsapi.workloads.execution import Attempt, Executable, WorkingMemory, declined
@@ -68,7 +70,8 @@ class Model(Executable):
     name
         What profiles and errors call it.
     max_trips
-        The trips after which a loop of a `Source` counts as endless.
+        The trips after which a loop of a `Source` counts as endless; by default,
+        `opsapi.limits.TRIPS`.
     """
 
     writer: ClassVar[Callable[[Model, PathLike, Sequence[Shape] | None], None]]
@@ -83,7 +86,7 @@ class Model(Executable):
         arithmetic: Arithmetic | str | None = None,
         threads: int | None = None,
         name: str = "model",
-        max_trips: int = limits.TRIPS,
+        max_trips: int | None = None,
     ) -> None:
         self.source = source = _settled(network, outputs)
         profile = source.arithmetic if arithmetic is None else arithmetic
@@ -91,12 +94,13 @@ class Model(Executable):
         self._backends = chosen_backends(backend)
         if threads is not None:
             threads = checks.integer("threads", threads, least=1)
+        max_trips = checked_trips(max_trips)
         self.options: dict[str, Any] = {
             "backend": self._backends or None,
             "arithmetic": self.arithmetic,
             "threads": threads,
             "name": self.name,
-            "max_trips": checks.integer("max_trips", max_trips, least=1),
+            "max_trips": max_trips,
         }
         self.input_ports, self.output_ports = _ports(source)
         self.inputs = tuple(port.info for port in self.input_ports)
@@ -250,7 +254,8 @@ class Model(Executable):
         state = instance.state_in(memory, None) if memory else instance.initial
         arrays = [np.array(move(x, HOST)) for x in (*inputs, *state)]
         named_here = None if backend is None else chosen_backends(backend)
-        return record(instance, arrays, self.options, named_here, Model)
+        with limits.memory_of(self.name):
+            return record(instance, arrays, self.options, named_here, Model)
 
     def working_memory(
         self,
@@ -285,7 +290,8 @@ class Model(Executable):
         )
         if state is not None:  # Either may meet its variables only in a call.
             memory = replace(memory, _state=state._state)
-        held, runner = instance.state_in(memory, count), memory._prepared.runner
+        with limits.memory_of(self.name):
+            held, runner = instance.state_in(memory, count), memory._prepared.runner
         direct = memory.stream is None and bool(memory.outputs)
         attempt = instance.attempt(runner, count, held) if direct else declined
         return replace(memory, _attempt=attempt)
@@ -372,6 +378,9 @@ def _settled(network: Any, outputs: Sequence[Tensor] | None) -> Network | Source
             f"Model needs a Network but got {type(network).__name__}; opsapi.load "
             "opens files"
         )
+    if outputs is not None:
+        outputs = checks.sequence("outputs", outputs, "tensors")
+    garbage.make_room()
     network = network.snapshot(outputs)
     if not network.outputs:
         raise ArgumentError("the network has no outputs; add one with Network.output")

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from opsapi import workloads
-from opsapi.arrays import Array
 from opsapi.network.builder import Network
 from opsapi.network.evaluation import bound, evaluate, needed
 from opsapi.network.graph import Layer, Reinterpret, Tensor, Variable
 from opsapi.quant import Arithmetic
 
 __all__ = ["simplified"]
+
+_MOST_REMEMBERED = 4096
+"""The bytes of a folded constant that is kept, in case others follow from it."""
 
 # These do nothing where their output is described as their input is.
 _MAY_IDLE = (
@@ -31,7 +35,7 @@ _MAY_IDLE = (
 def simplified(network: Network, arithmetic: Arithmetic | None = None) -> Network:
     """Return a copy with constants folded, and without dead and idle layers.
 
-    It has no nodes or labels. A folded constant is computed whenever it is read.
+    It has no nodes or labels. A large folded constant is computed whenever it is read.
     """
     variables = network.variables.values()
     count, ends = len(network.inputs), len(network.outputs)
@@ -43,7 +47,7 @@ def simplified(network: Network, arithmetic: Arithmetic | None = None) -> Networ
     for (name, variable), start in zip(
         network.variables.items(), copy.inputs[count:], strict=True
     ):
-        initial = _folded(variable.initial, copy)
+        initial = _folded(variable.initial, copy, {})
         copy.variables[name] = Variable(name, start, initial)
     copy.state = dict(zip(network.state, copy.outputs[ends:], strict=True))
     del copy.inputs[count:], copy.outputs[ends:]
@@ -58,7 +62,8 @@ def between(
     net.inputs = [replace(x, network=net, decided=False, stored=None) for x in inputs]
     copies = dict(zip(inputs, net.inputs, strict=True))
     layers, leaves = needed(outputs, lambda x: x.decided or x in copies)
-    copies |= {x: _folded(x, net) for x in leaves if x not in copies}
+    small: dict[Tensor, Any] = {}
+    copies |= {x: _folded(x, net, small) for x in leaves if x not in copies}
     for layer in sorted(layers, key=lambda layer: layer.serial):
         if _idles(layer):
             copies[layer.outputs[0]] = copies[layer.operands[0]]
@@ -72,18 +77,25 @@ def between(
     return net
 
 
-def _folded(tensor: Tensor, net: Network) -> Tensor:
+def _folded(tensor: Tensor, net: Network, small: dict[Tensor, Any]) -> Tensor:
     if tensor.stored is not None:
         return replace(tensor, network=net)
-    if not tensor.shaped:
-        array, info = _computed(tensor, net.arithmetic)
-        return replace(tensor, network=net, declared=info, shaped=True, stored=array)
-    read = partial(_computed, tensor, net.arithmetic)
-    return replace(tensor, network=net, stored=read)
+    compute = partial(_computed, tensor, net.arithmetic, small)
+    if tensor.shaped:
+        return replace(tensor, network=net, stored=compute)
+    array, info = compute()
+    return replace(tensor, network=net, declared=info, shaped=True, stored=array)
 
 
-def _computed(tensor: Tensor, arithmetic: Arithmetic) -> Array:
-    return evaluate([tensor], {}, partial(bound, arithmetic=arithmetic))[0]
+def _computed(tensor: Tensor, arithmetic: Arithmetic, small: dict[Tensor, Any]) -> Any:
+    """Compute a constant from the ``small`` ones so far, and add those on its way."""
+    new: dict[Tensor, Any] = {}
+    function_of = partial(bound, arithmetic=arithmetic)
+    (result,) = evaluate([tensor], ChainMap(new, small), function_of)
+    for x, array in new.items():
+        if x.shaped and array.nbytes <= _MOST_REMEMBERED:
+            small[x] = array.copy()  # A view would keep a large array alive.
+    return result
 
 
 def _idles(layer: Layer) -> bool:

@@ -105,16 +105,17 @@ class Plan:
                 placements, lambda x: placed[x].backend if x in placed else None
             )
         ] or [(first, [])]
-        last_reader = {x: layer for layer in placements for x in layer.operands}
+        last_reader: dict[Tensor, Layer | None] = {
+            x: layer for layer in placements for x in layer.operands
+        }
+        last_reader |= dict.fromkeys(net.outputs)
         steps: list[Step] = []
         for backend, layers in runs:
             if backend is None:
                 steps += [self._on_host(layer, preferences) for layer in layers]
                 continue
             whole = len(runs) == 1
-            ends = (
-                (net.inputs, net.outputs) if whole else _ends(layers, last_reader, net)
-            )
+            ends = (net.inputs, net.outputs) if whole else _ends(layers, last_reader)
             refusals = [placed[layer].refusals for layer in layers]
             steps.append(self._on(backend, layers, *ends)._replace(refusals=refusals))
         return steps
@@ -154,13 +155,15 @@ class Plan:
 
 
 def _ends(
-    layers: Sequence[Layer], last_reader: dict[Tensor, Layer], net: Network
+    layers: Sequence[Layer], last_reader: dict[Tensor, Layer | None]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """List the tensors that a run of layers takes, and those that outlive it."""
+    """List the tensors that a run of layers takes, and those that outlive it.
+
+    The last reader of the network's outputs is None.
+    """
     made, inside = {y: None for layer in layers for y in layer.outputs}, set(layers)
     read = dict.fromkeys(x for layer in layers for x in layer.operands)
-    wanted = set(net.outputs)
     return (
         [x for x in read if not (x in made or x.decided)],
-        [y for y in made if y in wanted or last_reader.get(y, layers[0]) not in inside],
+        [y for y in made if last_reader.get(y, layers[0]) not in inside],
     )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations, product
+from collections.abc import Mapping, Sequence
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
 
 from opsapi.arrays import Array, Spec
+from opsapi.arrays.places import overlapping
 from opsapi.backends import Runner
 from opsapi.backends.base import Arrays, filled
 from opsapi.network.shapes import stacked
@@ -24,11 +25,7 @@ def offered(out: Any, specs: list[Spec]) -> Arrays | None:
     targets = tuple(out) if type(out) in (list, tuple) else (out,)
     if not (are(targets, specs) and all(y.flags.carray for y in targets)):
         return None
-    return None if _share(combinations(targets, 2)) else targets
-
-
-def _share(pairs: Iterable[tuple[Array, Array]]) -> bool:
-    return any(np.may_share_memory(*pair) for pair in pairs)
+    return None if len(targets) > 1 and overlapping(targets) else targets
 
 
 def for_values(attempt: Attempt, values: Mapping[int, Array]) -> Attempt:
@@ -85,8 +82,10 @@ def for_samples(
             return None
         if out is None:
             out = tuple([np.empty(*spec) for spec in joined])
-        elif not (out := offered(out, joined)) or _share(product(out, inputs)):
-            return None
+        else:
+            out = offered(out, joined)
+            if not out or any(starmap(np.may_share_memory, product(out, inputs))):
+                return None
         offers = apart(out, gives)
         filled(offers, runner.stacked(apart(inputs, takes), count, offers, scratch))
         return out

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from opsapi.network import garbage
 from opsapi.network.graph import Convert
 from opsapi.quant import TensorInfo
 from opsapi.workloads import Descriptor
@@ -38,8 +39,10 @@ class File(NamedTuple):
     """Whether no code of the user's has a part in reading it."""
 
     def open(self, signature: str | None) -> Source:
+        garbage.make_room()
         source = self.read(self.data, signature=signature)
         object.__setattr__(source, "file", self)
+        garbage.take_on(source.file_bytes)
         return source
 
 
@@ -59,3 +62,8 @@ class Source:
     """The bytes that were read from other files, which tell models apart as well."""
     file: File | None = field(default=None, init=False)
     """Where it came from. A changed copy is no longer that file's, and loses this."""
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of its file and its external data together."""
+        return sum(map(len, (self.file.data, *self.external))) if self.file else 0

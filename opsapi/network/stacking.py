@@ -6,11 +6,10 @@ import numpy as np
 
 from opsapi.arrays import Array, namespace, overlaps
 from opsapi.backends import Runner
-from opsapi.backends.base import Arrays
+from opsapi.backends.base import Arrays, placed
 from opsapi.errors import ArgumentError
 from opsapi.network.builder import Network
 from opsapi.network.shapes import stacked
-from opsapi.network.steps import placed
 from opsapi.quant import TensorInfo
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsapi.arrays import HOST, Array, Place, move, namespace
+from opsapi.arrays import HOST, Array, Place, namespace
 from opsapi.arrays.places import with_64_bits
 from opsapi.backends import Runner
-from opsapi.backends.base import Arrays, filled
+from opsapi.backends.base import Arrays, filled, placed
 from opsapi.network.evaluation import stored
 from opsapi.network.graph import Layer, Tensor, Value
 from opsapi.network.shortcuts import are, offered
@@ -38,13 +38,6 @@ def flattened(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         yield from flattened(step.inner)
-
-
-def placed(arrays: Sequence[Array], place: Place) -> Arrays:
-    if place == HOST and set(map(type, arrays)) == {np.ndarray}:
-        return tuple(arrays)
-    with with_64_bits(place):
-        return tuple(move(x, place) for x in arrays)
 
 
 def on_backend(runner: Runner) -> Function:
@@ -105,8 +98,9 @@ class StepRunner(Runner):
             x for step in function.steps if not step.prepared for x in step.inputs
         }
         outputs = function.outputs
+        last = {y: position for position, y in enumerate(outputs)}
         self._borrowed = [
-            y not in fresh or y in hosted or y in outputs[:position]
+            y not in fresh or y in hosted or position != last[y]
             for position, y in enumerate(outputs)
         ]
         self._takes = [x.info.spec for x in function.inputs]

@@ -8,9 +8,15 @@ from contextvars import ContextVar
 from itertools import count
 
 from opsapi import limits
+from opsapi.arrays import checks
 from opsapi.errors import ModelError
 
 _of_all_loops: ContextVar[Iterator[int]] = ContextVar("opsapi_trips")
+
+
+def checked_trips(most: int | None) -> int:
+    """Return the option ``max_trips``, or for None the limit as it is set now."""
+    return checks.integer("max_trips", limits.TRIPS if most is None else most, least=1)
 
 
 @contextmanager

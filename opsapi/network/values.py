@@ -23,14 +23,20 @@ class NeedsInputs(BaseException):
 def described(net: Network, tensor: Tensor) -> Value:
     root = net._lineage()[-1]
     if not tensor.decided:
-        _, leaves = needed([tensor], lambda x: x.decided or not x.shaped)
-        free = [x for x in leaves if not x.decided]
-        if root.specializes and all(x in root.inputs and _setting(x) for x in free):
-            raise NeedsInputs(*map(root.inputs.index, free))
+        if root.specializes and any(map(_setting, root.inputs)):
+            _ask_for_settings(root, tensor)
         raise Undecided(f"the value of {tensor} depends on data")
     function_of = partial(bound, arithmetic=net.arithmetic)
     (held,) = evaluate([tensor], root._values, function_of)
     return Value(held, tensor.info) if tensor.shaped else held
+
+
+def _ask_for_settings(root: Network, tensor: Tensor) -> None:
+    """Raise `NeedsInputs` if a few small inputs are all that a value depends on."""
+    _, leaves = needed([tensor], lambda x: x.decided or not x.shaped)
+    free = [x for x in leaves if not x.decided]
+    if all(x in root.inputs and _setting(x) for x in free):
+        raise NeedsInputs(*map(root.inputs.index, free))
 
 
 def _setting(x: Tensor) -> bool:

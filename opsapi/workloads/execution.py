@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeAlias
 
+from opsapi import limits
 from opsapi.arrays import (
     HOST,
     TRACED,
@@ -25,12 +26,11 @@ from opsapi.arrays import (
     is_array,
     is_float,
     library,
-    overlaps,
     place_of,
     streams,
 )
 from opsapi.arrays.libraries import is_masked
-from opsapi.arrays.places import unwritable, zeros
+from opsapi.arrays.places import overlapping, unwritable, zeros
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from opsapi.quant import Arithmetic, Infos, TensorInfo
@@ -176,24 +176,17 @@ class Executable(ABC):
         **named: Array,
     ) -> Future[Arrays]:
         """Run `execute` in another thread. Leave the arrays alone until it is done."""
-        inputs = self._in_order(inputs, named)
-        places = {place_of(x) for x in inputs if is_array(x)}
-        if (
-            prepared := memory._prepared
-            if isinstance(memory, WorkingMemory)
-            else self._latest
-        ):
-            places.add(prepared.runner.place)
-        callers = {place: streams.current(place) for place in places}
+        places = set(map(place_of, _arrays_in([*inputs, named, out])))
+        for_call = memory._prepared if type(memory) is WorkingMemory else self._latest
+        if for_call:
+            places.add(for_call.runner.place)
+        handovers = list(map(streams.handover, places))
 
         def run() -> Arrays:
             with ExitStack() as stack:
-                for place, stream in callers.items():
-                    stack.enter_context(streams.using(stream, place))
-                results = self.execute(*inputs, out=out, memory=memory)
-            for stream in filter(None, callers.values()):
-                stream.synchronize()
-            return results
+                for handover in handovers:
+                    stack.enter_context(handover)
+                return self.execute(*inputs, out=out, memory=memory, **named)
 
         return _background().submit(run)
 
@@ -203,15 +196,17 @@ class Executable(ABC):
         runner = prepared.runner
         place: Place = HOST if runner.place.library == "jax" else runner.place
         stream = streams.create(place)
-        memory = WorkingMemory(
-            inputs=tuple(zeros(spec, place) for spec in inputs),
-            outputs=tuple(zeros(spec, place) for spec in outputs),
-            scratch=zeros(Spec((runner.scratch_bytes,), as_dtype("uint8")), place),
-            stream=stream,
-            _owner=self.id,
-            _prepared=prepared,
-            _attempt=runner.attempt if stream is None else declined,
-        )
+        scratch = Spec((runner.scratch_bytes,), as_dtype("uint8"))
+        with limits.memory_of(self.name):
+            memory = WorkingMemory(
+                inputs=tuple(zeros(spec, place) for spec in inputs),
+                outputs=tuple(zeros(spec, place) for spec in outputs),
+                scratch=zeros(scratch, place),
+                stream=stream,
+                _owner=self.id,
+                _prepared=prepared,
+                _attempt=runner.attempt if stream is None else declined,
+            )
         streams.wait(place)
         return memory
 
@@ -245,9 +240,16 @@ class Executable(ABC):
         for position, y in enumerate(targets):
             if reason := unwritable(y):
                 raise ArgumentError(f"{self.name}: out {position} {reason}")
-            if any(overlaps(y, other) for other in targets[:position]):
-                raise ArgumentError(f"{self.name}: the out arrays overlap each other")
+        if len(targets) > 1 and overlapping(targets):
+            raise ArgumentError(f"{self.name}: the out arrays overlap each other")
         return targets
+
+
+def _arrays_in(arguments: Iterable[Any]) -> Iterator[Array]:
+    """Find the arrays among unchecked arguments, and in their dicts and lists."""
+    for x in arguments:
+        parts = x if isinstance(x, list | tuple) else [x]
+        yield from filter(is_array, x.values() if isinstance(x, Mapping) else parts)
 
 
 def _wrong_type(x: Any, info: TensorInfo) -> str | None:

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from opsapi.arrays import Array, Place, library, streams
-from opsapi.files import replacing
+from opsapi.files import PathLike, replacing
+from opsapi.text import table
 
 active: list[Profile] = []
 """The profiles that are recording, in any thread."""
@@ -45,18 +46,15 @@ class Profile:
     def __str__(self) -> str:
         times = defaultdict(list)
         for event in self.events:
-            times[event.name, str(event.id), event.backend].append(event.duration * 1e3)
-        rows = [("workload", "id", "backend", "calls", "total ms", "mean ms", "min ms")]
+            times[event.name, event.id, event.backend].append(event.duration * 1e3)
+        rows = []
         for key, ms in sorted(times.items(), key=lambda item: -sum(item[1])):
-            total, mean, least = (
-                f"{t:.4f}" for t in (sum(ms), sum(ms) / len(ms), min(ms))
-            )
-            rows.append((*key, str(len(ms)), total, mean, least))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "  ".join(f"{{:{a}{n}}}" for a, n in zip("<><>>>>", widths, strict=True))
-        return "\n".join(line.format(*row) for row in rows)
+            figures = sum(ms), sum(ms) / len(ms), min(ms)
+            rows.append([*key, len(ms), *(f"{figure:.4f}" for figure in figures)])
+        headings = ">calls", ">total ms", ">mean ms", ">min ms"
+        return "\n".join(table(["workload", ">id", "backend", *headings], rows))
 
-    def save(self, path: str | os.PathLike[str], /) -> None:
+    def save(self, path: PathLike, /) -> None:
         """Write a Chrome trace, which Perfetto and ``chrome://tracing`` open."""
         events = [
             {

@@ -15,6 +15,7 @@ from opsapi.backends import (
     default_backend,
 )
 from opsapi.errors import BackendError
+from opsapi.keeping import Kept
 
 
 class Prepared(NamedTuple):
@@ -55,17 +56,15 @@ class Selection:
             threads = checks.integer("threads", threads, least=1)
         self._prepare, self._threads = prepare, threads
         self._preferences = preferences or ()
-        self._prepared: dict[Place, Prepared] = {}
+        self._prepared: Kept[Prepared] = Kept()
         self.chosen = self._among(preferences) if preferences else None
 
     def for_arrays_in(self, place: Place | None) -> Prepared:
         """Return what runs inputs from ``place``; None asks for the default."""
         if place is None and self.chosen:
             return self.chosen
-        place = place or HOST
-        if place not in self._prepared:
-            self._prepared[place] = self._prepare_for(place)
-        return self._prepared[place]
+        home = place or HOST
+        return self._prepared.get(home, lambda: self._prepare_for(home))
 
     def _prepare_for(self, place: Place) -> Prepared:
         if self.chosen is None:

@@ -10,7 +10,16 @@ from helpers import ROOT, python
 from numpy.testing import assert_array_equal
 
 import opsapi
-from network.nets import ADD, MUL, classifier, codes, floats, running_sum, source
+from network.nets import (
+    ADD,
+    MUL,
+    classifier,
+    codes,
+    floats,
+    positives,
+    running_sum,
+    source,
+)
 from opsapi import ArgumentError, ArgumentTypeError, Model, Network, TensorInfo, quant
 from opsapi import workloads as w
 from opsapi.backends import EagerBackend
@@ -176,6 +185,77 @@ def test_an_open_batch_of_images_that_a_reshape_takes_for_one(target, shape):
 
     model = Model(source(build, ("float32", (None, 2, 3, 2))), backend="numpy")
     assert model.execute(np.ones((3, 2, 3, 2), "float32"))[0].shape == shape
+
+
+@pytest.mark.parametrize("fitting", [range(1, 9), (1, 8, 16, 192)])
+def test_a_length_that_a_sequence_model_cannot_take_is_not_run_as_samples(fitting):
+    def build(net, x):
+        length = x.shape[0] if x.shape[0] in fitting else 8
+        return net.add(ADD, x, np.arange(length, dtype="float32"))
+
+    model = Model(source(build, ("float32", (None,))), backend="numpy")
+    assert model.execute(np.zeros(8, "float32"))[0].tolist() == list(range(8))
+    with pytest.raises(opsapi.DescriptorError, match="broadcast"):
+        model.execute(np.zeros(9, "float32"))
+
+
+def test_a_deferred_node_is_converted_once_for_each_shape():
+    converted, net = [], Network()
+
+    def doubled(net, x):
+        converted.append(x.shape[0])
+        return net.add(ADD, x, x)
+
+    kept = positives(net, net.input(floats(3)))
+    net.output(*net.node(doubled, kept, kind="Doubled", outputs=[None]))
+    model = Model(net, backend="numpy")
+    for x in np.float32([[1, -1, 2], [0, 0, 5], [-1, 3, 4]]):
+        assert_array_equal(model.execute(x)[0], 2 * x[x > 0], strict=True)
+    assert converted == [2, 1]
+
+
+def test_a_chain_of_constants_is_folded_once():
+    bindings = []
+
+    class Noted(w.ElementwiseBinary):
+        def bind(self, *arguments):
+            bindings.append(self)
+            return ADD.bind(*arguments)
+
+    net = Network()
+    x, count = net.input(floats(1)), net.constant(np.float32([0]))
+    for _ in range(20):
+        count = net.add(Noted(operation="add"), count, np.float32([1]))
+        x = net.add(ADD, x, count)
+    net.output(x)
+    assert Model(net, backend="numpy").execute(np.float32([0]))[0] == 210
+    assert len(bindings) == 20
+
+
+def test_a_pickle_holds_constants_that_are_read_late():
+    net = Network()
+    late = net.constant(lambda: np.float32([1, 2]), floats(2))
+    net.output(net.add(ADD, net.input(floats(2)), late))
+    twin = pickle.loads(pickle.dumps(Model(net, backend="numpy")))
+    assert twin.execute(np.float32([10, 10]))[0].tolist() == [11, 12]
+
+
+def test_the_default_of_max_trips_follows_the_limit(monkeypatch):
+    monkeypatch.setattr(opsapi.limits, "TRIPS", 7)
+    assert Network().max_trips == Model(classifier()).options["max_trips"] == 7
+
+
+def test_mistakes_around_a_call_are_errors_of_ours(tmp_path):
+    model = Model(classifier(), backend="numpy")
+    assert isinstance(model.execute_async(nope=1).exception(), ArgumentTypeError)
+    with pytest.raises(opsapi.OutOfMemoryError):
+        model.working_memory(samples=10**15)
+    with pytest.raises(ArgumentTypeError, match="outputs must be a sequence"):
+        Model(model.network, outputs=model.network.outputs[0])
+    with pytest.raises(ArgumentError, match="is no path"):
+        model.save("a\0b")
+    with pytest.raises(opsapi.FileError, match=r"no/a\\nb: No such"):
+        model.save(tmp_path / "no" / "a\nb")
 
 
 def test_an_input_may_decide_a_shape():

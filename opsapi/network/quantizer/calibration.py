@@ -33,12 +33,30 @@ class Range(NamedTuple):
         return float(np.maximum(-self.low, self.high))
 
 
+class _Histogram:
+    """Holds only the bins that are in use, since a network may have many tensors."""
+
+    def __init__(self) -> None:
+        self._bins = self._counts = np.zeros(0, np.int64)
+
+    def add(self, values: Array) -> None:
+        counts = np.bincount(np.ravel(values).view(np.uint32) >> _SHIFT, None, _BINS)
+        counts[self._bins] += self._counts
+        self._bins = np.flatnonzero(counts > 0)
+        self._counts = counts[self._bins]
+
+    def counts(self) -> Array:
+        counts = np.zeros(_BINS, np.int64)
+        counts[self._bins] = self._counts
+        return counts
+
+
 class Observer:
     """The range of a tensor and, if asked for, its histogram and its mean."""
 
     def __init__(self, *, histogram: bool, mean: bool) -> None:
         self.range = Range(0, 0)
-        self._counts = np.zeros(_BINS, np.int64) if histogram else None
+        self._histogram = _Histogram() if histogram else None
         self._sum: Array | None = np.zeros(()) if mean else None
         self._samples = 0
 
@@ -49,9 +67,8 @@ class Observer:
         self._samples += 1
         if self._sum is not None:
             self._sum = self._sum + values
-        if self._counts is not None:
-            bins = np.ravel(values).view(np.uint32) >> _SHIFT
-            self._counts += np.bincount(bins, minlength=_BINS)
+        if self._histogram:
+            self._histogram.add(values)
 
     @property
     def mean(self) -> Array:
@@ -63,9 +80,9 @@ class Observer:
 
         Zeros are not counted, or a sparse tensor would lose all its other values.
         """
-        if self._counts is None:
+        if self._histogram is None:
             return self.range
-        sides = self._counts.reshape(2, -1)[:, 1:]
+        sides = self._histogram.counts().reshape(2, -1)[:, 1:]
         spare = sides.sum() * (1 - percentile / 100)
         high, low = (_edge(counts, spare) for counts in sides)
         return Range(max(-low, self.range.low), min(high, self.range.high))

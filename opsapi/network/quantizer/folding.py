@@ -75,13 +75,14 @@ class _Folder:
 
         The list is empty unless nothing else needs their results.
         """
-        if x not in self._places or self._uses[x] != 1:
-            return []
-        layer = self.layers[self._places[x]]
-        if not isinstance(layer.descriptor, Reshape | Transpose):
-            return [layer] * (getattr(layer.descriptor, "activation", "") == "none")
-        before = self._path_to(layer.operands[0])
-        return before and [*before, layer]
+        path = []
+        while x in self._places and self._uses[x] == 1:
+            path.append(layer := self.layers[self._places[x]])
+            if not isinstance(layer.descriptor, Reshape | Transpose):
+                plain = getattr(layer.descriptor, "activation", "") == "none"
+                return path[::-1] if plain else []
+            x = layer.operands[0]
+        return []
 
     def _join(
         self, path: list[Layer], layer: Layer, activation: str, inputs: Any
@@ -187,11 +188,8 @@ def _as_depthwise(layer: Layer) -> Layer:
 
 def _respelled(layer: Layer) -> Iterator[Layer]:
     """Spell a layer that has no integer kernel as layers that have one."""
-    name, bounds, affine = (
-        name_of(layer.descriptor),
-        bounds_of(layer.descriptor),
-        affine_of(layer),
-    )
+    name, bounds = name_of(layer.descriptor), bounds_of(layer.descriptor)
+    affine = affine_of(layer)
     if affine and name == "BatchNormalization" and len(affine.x.shape) == 4:
         x, filters = affine.x, affine.gain.reshape(1, 1, 1, -1)
         inputs = x, _constant(filters, x), _constant(affine.offset.ravel(), x)

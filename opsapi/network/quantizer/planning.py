@@ -22,6 +22,9 @@ from opsapi.network.quantizer.specification import (
 # Past these a tensor holds a stand-in for infinity, as an attention mask does.
 _HUGE, _HUGE_LOGIT = 1e30, 4096
 _MOVING = (Role.KEEPS, Role.JOINS)
+_SATURATING = ("maximum", "minimum")
+"""A huge constant does these no harm: it saturates, and still limits nothing."""
+_RANKING = ("Softmax", "LogSoftmax", "ArgMinMax")
 
 
 class Settings(NamedTuple):
@@ -74,10 +77,7 @@ class Plan:
 
     def _bounded(self, layer: Layer) -> bool:
         tensors = [t for t in (*layer.operands, *layer.outputs) if is_float(t.dtype)]
-        if name_of(layer.descriptor) in (
-            "maximum",
-            "minimum",
-        ):  # Their bounds saturate.
+        if name_of(layer.descriptor) in _SATURATING:
             tensors = [t for t in tensors if not t.decided]
         return all(map(self.is_bounded, tensors))
 
@@ -131,11 +131,7 @@ class Plan:
             role, y = self.roles.get(layer), layer.outputs[0]
             moves = role in _MOVING and only_selects(layer.descriptor)
             last = moves and self._unclipped.intersection(layer.outputs)
-            if last or name_of(layer.descriptor) in (
-                "Softmax",
-                "LogSoftmax",
-                "ArgMinMax",
-            ):
+            if last or name_of(layer.descriptor) in _RANKING:
                 self._unclipped.update(layer.operands)
             if (
                 moves

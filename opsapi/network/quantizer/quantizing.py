@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 from numbers import Integral, Real
@@ -20,6 +20,7 @@ from opsapi.network.quantizer.forms import Forms
 from opsapi.network.quantizer.planning import Plan, Settings
 from opsapi.network.quantizer.samples import singles
 from opsapi.quant import Arithmetic
+from opsapi.text import suggestion
 
 _END_TYPES = {"int8": ("int8", "uint8"), "int16": ("int16",)}
 
@@ -65,10 +66,8 @@ def quantize(
     stream = singles(samples, model)
     first = next(stream)
     original = _network_for(model, [x.shape for x in first])
-    kept, net = (
-        set(_kept(original, () if keep_float is None else keep_float)),
-        _float_copy(model, original),
-    )
+    kept = set(_kept(original, () if keep_float is None else keep_float))
+    net = _float_copy(model, original)
     fold(net, kept)
     seen = observe(net, chain([first], stream), histograms=settings.percentile < 100)
     plan = Plan(net, seen, kept, settings)
@@ -124,26 +123,19 @@ def _network_for(model: Model, shapes: list[Shape]) -> Network:
 
 def _kept(net: Network, choices: Any) -> Iterable[str]:
     """Yield the names of the layers that the user has chosen."""
-    keys = {
-        node.name: [
-            *(node.name, node.position, node.kind),
-            *(type(layer.descriptor) for layer in node.layers),
-            *(type(layer.descriptor).__name__ for layer in node.layers),
-        ]
-        for node in net.nodes
-    }
+    names: dict[Any, list[str]] = defaultdict(list)
+    for node in net.nodes:
+        kinds = {type(layer.descriptor) for layer in node.layers}
+        words = node.name, node.kind, *(kind.__name__ for kind in kinds)
+        for key in (node.position, *words, *kinds):
+            names[key].append(node.name)
     single = isinstance(choices, str | type) or not isinstance(choices, Iterable)
     for choice in [choices] if single else choices:
-        valid = isinstance(choice, str | type | Integral) and not isinstance(
-            choice, bool
-        )
-        names = [name for name, own in keys.items() if valid and choice in own]
-        if not names:
-            words = [k for own in keys.values() for k in own if isinstance(k, str)]
-            close = difflib.get_close_matches(str(choice), words, 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
+        valid = isinstance(choice, str | type | Integral)
+        if not valid or isinstance(choice, bool) or choice not in names:
+            hint = suggestion(str(choice), names)
             raise ArgumentError(f"keep_float: there is no layer {choice!r}{hint}")
-        yield from names
+        yield from names[choice]
 
 
 def _float_copy(model: Model, original: Network) -> Network:

@@ -35,6 +35,7 @@ from opsapi.quant import TensorInfo
 __all__ = ["Archive", "load_recording"]
 
 FORMAT, VERSION, MANIFEST = "opsapi recording", 1, "manifest.json"
+_ID = re.compile("[a-z][a-z0-9_]*")
 _QUANTIZATION = ("scale", "zero_point", "axis", "bits")
 
 
@@ -110,7 +111,7 @@ class Archive:
         if prefix is None:
             prefix = "_".join(re.findall("[A-Za-z0-9]+", as_path(path).stem))
             prefix = prefix if prefix[:1].isalpha() else f"recording{prefix}"
-        if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", prefix):
+        if not (isinstance(prefix, str) and re.fullmatch(r"(?a)[A-Za-z]\w*", prefix)):
             raise ArgumentError(f"prefix must be a C identifier but got {prefix!r}")
         with replacing(path) as file:
             for text in c_header(self, prefix):
@@ -168,9 +169,6 @@ def _manifest(folder: Path, encoding: str) -> dict[str, Any]:
     if not isinstance(names, dict) or not all(map(_ID.fullmatch, names)):
         raise ArgumentError(f"{path} is damaged: an array's id is no plain name")
     return manifest
-
-
-_ID = re.compile("[a-z][a-z0-9_]*")
 
 
 def _check_types(manifest: Mapping[str, Any]) -> None:

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from opsapi.arrays import Array
 from opsapi.network.graph import Node, Tensor
 from opsapi.network.recording.archive import FORMAT, VERSION, Archive, entry_of
@@ -31,7 +29,8 @@ def archived(
         for tensor in (*net.inputs, *net.labels.values(), *net.outputs):
             gathered.tensor(tensor)
     else:
-        keys = [layers] if isinstance(layers, str | int | np.integer) else layers
+        several = isinstance(layers, Iterable) and not isinstance(layers, str)
+        keys: Any = layers if several else [layers]
         nodes = list(dict.fromkeys(map(recording.node, keys)))
     described = [gathered.layer(node, internals) for node in nodes]
     manifest = {

@@ -30,7 +30,7 @@ from opsapi.network.steps import on_backend
 from opsapi.quant import Arithmetic, TensorInfo
 from opsapi.text import table
 from opsapi.workloads import Dequantize, Quantize
-from opsapi.workloads.selection import Selection
+from opsapi.workloads.selection import Prepared, Selection
 
 if TYPE_CHECKING:
     from opsapi.network.model import Model
@@ -52,6 +52,7 @@ class Recording:
     make_model: Callable[..., Model]
     _values: dict[Tensor, Any]
     _replaced: frozenset[Tensor] = field(default_factory=frozenset)
+    _nodes: dict[Any, Node] = field(default_factory=dict)
 
     def find(self, key: Key, /) -> Tensor:
         """Return the tensor of this name, or of this index in the file."""
@@ -87,9 +88,10 @@ class Recording:
 
     def node(self, key: str | int, /) -> Node:
         """Return the operator at this position in the file, or of this name."""
-        nodes = self.network.nodes
-        known = {k: node for node in nodes for k in (node.position, node.name)}
-        return look_up(known, key, "layer")
+        if not self._nodes:
+            nodes = self.network.nodes
+            self._nodes.update({k: n for n in nodes for k in (n.position, n.name)})
+        return look_up(self._nodes, key, "layer")
 
     def layer(self, key: str | int, /) -> RecordedLayer:
         """Return an operator's tensors, accumulators, multipliers, shifts and clamp."""
@@ -203,13 +205,15 @@ def record(
     if backends in (None, (get_backend(used),)):
         evaluate(outputs, values, partial(bound, arithmetic=arithmetic))
     else:
-        if (key := repr(backends)) not in instance.recorders:
+
+        def prepare() -> Prepared:
             identity = identity_of(instance.plan.identity, "recording")
             plan = Plan(between(inputs, outputs, arithmetic), identity)
             selection = Selection(plan.prepare, backends, options["threads"])
-            backend, runner, _ = selection.for_arrays_in(None)
-            instance.recorders[key] = backend.name, on_backend(runner)
-        used, run = instance.recorders[key]
+            return selection.for_arrays_in(None)
+
+        backend, runner, _ = instance.recorders.get(repr(backends), prepare)
+        used, run = backend.name, on_backend(runner)
         for tensor, held in zip(outputs, run(*arrays), strict=True):
             values[tensor] = move(held, HOST) if tensor.shaped else held
     return Recording(net, arithmetic, used, options["name"], make_model, values)

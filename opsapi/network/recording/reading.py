@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ import numpy as np
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.quant import TensorInfo
+from opsapi.text import suggestion
 
 __all__ = ["LayerValues", "Rescaling"]
 
@@ -82,9 +82,7 @@ def look_up(entries: Mapping[Any, T], key: Any, what: str) -> T:
     if key in entries:
         return entries[key]
     if isinstance(key, str):
-        names = [name for name in entries if isinstance(name, str)]
-        close = difflib.get_close_matches(key, names, 1)
-        hint = f"; did you mean {close[0]!r}?" if close else ""
+        hint = suggestion(key, entries)
     else:
         numbers = [number for number in entries if not isinstance(number, str)]
         hint = f"; they go from {min(numbers)} to {max(numbers)}" if numbers else ""
