@@ -37,7 +37,7 @@ def assert_agree(actual, expected, tolerance=1e-5):
 
 
 def assert_runs_alike(net, inputs, runtime="litert"):
-    data = serialize(net, net.arithmetic)
+    data = bytes(serialize(net, net.arithmetic))
     assert_agree(
         theirs(runtime, data, inputs, len(net.outputs)), ours(net, inputs, runtime)
     )

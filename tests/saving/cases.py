@@ -289,9 +289,9 @@ def _movements():
 def _indexing():
     positions = np.int64([[1, -1], [0, 3]])
     yield from _moves(L.Gather(axis=2), IMAGE, positions)
-    yield from _moves(L.Gather(axis=1, batch_dims=1), IMAGE, [np.int16(abs(positions))])
+    yield from _moves(L.Gather(axis=1, batch_dims=1), IMAGE, [np.int16(positions)])
     yield from _moves(L.GatherNd(), IMAGE, positions)
-    yield from _moves(L.GatherElements(axis=1), (3, 5), [abs(positions)], kinds="fil")
+    yield from _moves(L.GatherElements(axis=1), (3, 5), [positions], kinds="fil")
     yield Case(L.ScatterNd(function="add", shape=(2, 5, 3)), [positions, (2, 3)], "fil")
     yield from _moves(L.ScatterNd(function="update"), positions, (2, 3), (2, 5, 3))
     yield from _moves(L.DynamicSlice(size=(2, 3)), (4, 5), [np.int32([1, 9])])

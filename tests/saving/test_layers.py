@@ -21,7 +21,7 @@ def test_layers_run_alike_or_are_refused(family):
             try:
                 net, inputs = case.build(kind, np.random.default_rng(1))
                 expected = ours(net, inputs)
-                data = serialize(net, net.arithmetic)
+                data = bytes(serialize(net, net.arithmetic))
             except (DescriptorError, ModelError):
                 if kind not in case.kinds:
                     continue
@@ -93,3 +93,45 @@ def test_svdf():
     x, state = (net.input(TensorInfo(a.shape, a.dtype)) for a in arrays[:2])
     net.output(*net.add(workloads.Svdf(rank=2), x, state, *arrays[2:]))
     assert_runs_alike(net, arrays[:2])
+
+
+def _assert_layer_runs_alike(descriptor, *arrays, runtime="litert"):
+    net = Network()
+    inputs = (net.input(TensorInfo(a.shape, a.dtype)) for a in arrays)
+    net.output(net.add(descriptor, *inputs))
+    assert_runs_alike(net, arrays, runtime)
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflm"])
+@pytest.mark.parametrize(
+    "layer",
+    [workloads.Gather(axis=1), workloads.GatherElements(axis=1), workloads.GatherNd()],
+)
+def test_negative_indices_from_data_count_from_the_end(layer, runtime):
+    x = np.arange(12, dtype="float32").reshape(3, 4)
+    _assert_layer_runs_alike(layer, x, np.int32([[0, 1], [-1, -4]]), runtime=runtime)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint8", "uint32"])
+def test_a_count_out_of_range_shifts_every_bit_out(dtype):
+    x, counts = np.array([[-1], [100]]).astype(dtype), np.array([-1, 0, 3, 8, 40])
+    layer = workloads.ElementwiseBinary(operation="right_shift")
+    _assert_layer_runs_alike(layer, x, counts.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "int8"])
+def test_bitwise_not(dtype):
+    layer = workloads.ElementwiseUnary(operation="bitwise_not")
+    _assert_layer_runs_alike(layer, np.array([0, 5, 127], dtype))
+
+
+def test_a_query_that_a_float_mask_blinds_gives_zeros():
+    heads = np.random.default_rng(0).random((3, 1, 1, 2, 4), "float32")
+    mask = np.float32([[0.5, -np.inf], [-np.inf, -np.inf]])
+    _assert_layer_runs_alike(workloads.Attention(), *heads, mask)
+
+
+def test_a_product_of_no_terms_is_refused():
+    arrays = (np.ones(shape, "float32") for shape in [(2, 0), (3, 0), (3,)])
+    with pytest.raises(ModelError, match="empty axis"):
+        _assert_layer_runs_alike(workloads.FullyConnected(), *arrays)

@@ -70,10 +70,10 @@ def _attention(
 def _masked_softmax(w: Writer, scores: Slot, masks: list[Slot]) -> Slot:
     """Take the softmax of what the masks leave, or zeros if they leave nothing."""
     for mask in masks:
-        if mask.dtype == BOOL:
-            scores = w.add(Select(), mask, scores, constant(-math.inf))
-        else:
+        if mask.dtype != BOOL:  # LiteRT's ADD turns -inf into the least finite float.
             scores = binary(w, "add", scores, w.real(mask))
+            mask = compare(w, "not_equal", w.real(mask), -math.inf)
+        scores = w.add(Select(), mask, scores, constant(-math.inf))
     weights = w.add(Softmax(), scores)
     if not masks:
         return weights

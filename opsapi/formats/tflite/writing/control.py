@@ -32,6 +32,7 @@ class Loop:
         self._outer, self._given, self._trips = outer, (carried, captured), trips
         self.body = Writer(outer.subgraphs)
         self.trip, self.carried, self.captured = self._parameters(self.body)
+        self.trip.natural = True
 
     def _parameters(self, w: Writer) -> tuple[Slot, list[Slot], list[Slot]]:
         carried, captured = self._given

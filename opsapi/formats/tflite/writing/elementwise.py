@@ -41,11 +41,8 @@ from opsapi.workloads import (
 )
 from opsapi.workloads.descriptor import FUSED_BOUNDS
 
-_RECTIFIERS = {
-    (0, math.inf): "RELU",
-    (0, 6): "RELU6",
-    (-1, 1): "RELU_N1_TO_1",
-    (0, 1): "RELU_0_TO_1",
+_RECTIFIERS: dict[Any, str] = {(0, math.inf): "RELU"} | {
+    bounds: name for name, bounds in schema.BOUNDED_RELUS.items()
 }
 _RENAMED = {"sigmoid": "LOGISTIC", "power": "POW"}
 _WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
@@ -94,7 +91,7 @@ def activated(w: Writer, x: Slot, activation: str) -> Slot:
 def _activation(w: Writer, layer: Activation, outputs: Infos, x: Slot) -> Results:
     name, options = _RENAMED.get(layer.function, layer.function.upper()), {}
     if layer.function == "bounded_relu":
-        name = _RECTIFIERS.get((layer.lower, layer.upper), "")  # type: ignore[arg-type]
+        name = _RECTIFIERS.get((layer.lower, layer.upper), "")
     elif layer.function in ("leaky_relu", "gelu"):
         options = layer.parameters
     else:
@@ -132,10 +129,9 @@ def _by_table(w: Writer, layer: Any, outputs: Infos, x: Slot) -> Results:
     narrow = is_integer(x.dtype) and x.dtype.itemsize <= 2
     require(narrow and x.info.axis is y.axis is None, "it has too many codes")
     table = w.add(layer, constant(np.arange(low, high + 1), x.info), like=y)
-    positions = w.cast(x, INT32)
-    return w.add(
-        Gather(), table, binary(w, "sub", positions, low) if low else positions
-    )
+    positions = binary(w, "sub", w.cast(x, INT32), low) if low else w.cast(x, INT32)
+    positions.natural = True
+    return w.add(Gather(), table, positions)
 
 
 @exporter(Activation)
@@ -167,7 +163,7 @@ def _composed_unary(w: Writer, d: ElementwiseUnary, outputs: Infos, x: Slot) -> 
         return x
     formulas = {
         "abs": lambda: binary(w, "maximum", x, unary(w, "neg", x)),
-        "bitwise_not": lambda: binary(w, "sub", -1, x),
+        "bitwise_not": lambda: _inverted(w, x),
         "erf": lambda: _erf(w, x),
         "is_inf": lambda: compare(w, "equal", unary(w, "abs", x), math.inf),
         "is_nan": lambda: compare(w, "not_equal", x, x),
@@ -177,6 +173,12 @@ def _composed_unary(w: Writer, d: ElementwiseUnary, outputs: Infos, x: Slot) -> 
     }
     require(d.operation in formulas, "it has no parts")
     return formulas[d.operation]()
+
+
+def _inverted(w: Writer, x: Slot) -> Slot:
+    if x.dtype == np.int64:  # BITWISE_XOR does not take it.
+        return binary(w, "sub", -1, x)
+    return binary(w, "bitwise_xor", x, constant(~np.zeros((), x.dtype), x.info))
 
 
 def _erf(w: Writer, x: Slot) -> Slot:
@@ -203,12 +205,31 @@ def _binary(
         require_plain_codes(a.info, b.info, y)
     if name == "ATAN2":
         require(a.shape == b.shape, "LiteRT's ATAN2 does not broadcast")
+    if name == "RIGHT_SHIFT":
+        return activated(w, _shifted_right(w, a, b), d.activation)
     if name not in _WITH_ACTIVATION:
         return activated(w, w.emit(name, [a, b], outputs)[0], d.activation)
     options = fused(d.activation)
     if name in ("ADD", "SUB"):
         options["pot_scale_int16"] = y.quantized and _shifts(d, [a.info, b.info], y)
     return w.emit(name, [a, b], outputs, **options)
+
+
+def _shifted_right(w: Writer, x: Slot, count: Slot) -> Slot:
+    """LiteRT clamps the count, but one that is out of range must shift all out."""
+    most = 8 * x.dtype.itemsize - 1
+
+    def shifted(a: Slot, b: Slot) -> Slot:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        return w.emit("RIGHT_SHIFT", [a, b], [TensorInfo(shape, a.dtype)])[0]
+
+    if count.data is not None and np.all((count.data >= 0) & (count.data <= most)):
+        return shifted(x, count)
+    if x.dtype.kind == "i":
+        negative = compare(w, "less", count, 0)
+        return shifted(x, w.add(Select(), negative, constant(most, x.info), count))
+    excess = shifted(count, constant(most.bit_length(), x.info))  # 0 if it is in range.
+    return shifted(shifted(x, count), excess)
 
 
 def _shifts(layer: ElementwiseBinary, inputs: Infos, y: TensorInfo) -> bool:

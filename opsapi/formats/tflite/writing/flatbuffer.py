@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +19,6 @@ from opsapi.quant import TensorInfo
 
 SIGNATURE = "serving_default"
 _ALIGNMENT = 16
-_LARGEST = 2**31 - 2**24
 
 
 @dataclass(eq=False)
@@ -34,6 +34,8 @@ class Slot:
     """Whether it is the handle of a resource variable."""
     packed: bool = False
     """Whether its 4-bit values go two to a byte, which few kernels read."""
+    natural: bool = False
+    """Whether it is known to hold no negative value."""
 
     @property
     def shape(self) -> Shape:
@@ -71,34 +73,55 @@ class Subgraph:
         return list(dict.fromkeys(filter(None, [*self.inputs, *used, *self.outputs])))
 
 
-def packed(subgraphs: Sequence[Subgraph]) -> bytes:
+def packed(subgraphs: Sequence[Subgraph]) -> memoryview:
     """Return a file whose one signature is its first subgraph."""
-    return _Packer().model(subgraphs)
+    constants = _Constants(subgraphs)
+    try:
+        return _Packer(constants).model(subgraphs)
+    except flatbuffers.builder.BuilderSizeError:
+        raise ModelError(
+            f"the constants take {constants.size:,} bytes, and a flatbuffer holds 2 GiB"
+        ) from None
+
+
+class _Constants:
+    """The file's buffers. Equal bytes stand once, and buffer 0 is empty."""
+
+    def __init__(self, subgraphs: Sequence[Subgraph]) -> None:
+        self.buffers = [np.zeros(0, np.uint8)]
+        self.numbers: dict[Slot, int] = {}
+        known: dict[bytes, int] = {}
+        for slot in (x for graph in subgraphs for x in graph.slots()):
+            if slot.data is not None and slot.data.size:
+                data = _stored(slot.data, slot.packed)
+                digest = hashlib.sha256(data).digest()
+                self.numbers[slot] = known.setdefault(digest, len(self.buffers))
+                if self.numbers[slot] == len(self.buffers):
+                    self.buffers.append(data)
+        self.size = sum(map(len, self.buffers))
 
 
 class _Packer:
-    def __init__(self) -> None:
-        self._builder = flatbuffers.Builder()
+    def __init__(self, constants: _Constants) -> None:
+        # With room for the tables too, a large file is not copied as it grows.
+        size, most = constants.size, flatbuffers.Builder.MAX_BUFFER_SIZE
+        self._builder = flatbuffers.Builder(max(size, min(size + size // 8, most)))
+        self._constants = constants
         self._codes: dict[tuple[str, int], int] = {}
-        self._buffers: dict[bytes, int] = {b"": 0}
 
-    def model(self, subgraphs: Sequence[Subgraph]) -> bytes:
+    def model(self, subgraphs: Sequence[Subgraph]) -> memoryview:
         graphs = [self._subgraph(g, number) for number, g in enumerate(subgraphs)]
-        if (size := sum(map(len, self._buffers))) > _LARGEST:
-            raise ModelError(
-                f"the constants take {size:,} bytes, and a flatbuffer holds 2 GiB"
-            )
         root = self._table(
             "Model",
             version=schema.VERSION,
             operator_codes=self._tables(self._code(*key) for key in self._codes),
             subgraphs=self._tables(graphs),
             description="opsapi",
-            buffers=self._tables(map(self._buffer, self._buffers)),
+            buffers=self._tables(map(self._buffer, self._constants.buffers)),
             signature_defs=self._tables([self._signature(subgraphs[0])]),
         )
         self._builder.Finish(root, file_identifier=schema.IDENTIFIER)
-        return bytes(self._builder.Output())
+        return memoryview(self._builder.Bytes)[self._builder.Head() :]
 
     def _subgraph(self, graph: Subgraph, number: int) -> int:
         slots = graph.slots()
@@ -130,12 +153,11 @@ class _Packer:
     def _tensor(self, slot: Slot, number: int) -> int:
         info = slot.info
         kind = "INT4" if slot.packed else info.dtype.name.upper()
-        data = b"" if slot.data is None else _stored(slot.data, slot.packed)
         return self._table(
             "Tensor",
             shape=_vector(info.shape),
             type=schema.TYPE_CODES["RESOURCE" if slot.resource else kind],
-            buffer=self._buffers.setdefault(data, len(self._buffers)),
+            buffer=self._constants.numbers.get(slot, 0),
             name=slot.name or f"tensor_{number}",
             quantization=self._quantization(info) if info.quantized else None,
             is_variable=slot.variable,
@@ -176,11 +198,11 @@ class _Packer:
             builtin_code=code,
         )
 
-    def _buffer(self, data: bytes) -> int:
-        if not data:
+    def _buffer(self, data: Array) -> int:
+        if not data.size:
             return self._table("Buffer")
         self._builder.Prep(_ALIGNMENT, len(data))  # Kernels read them in place.
-        return self._table("Buffer", data=self._builder.CreateByteVector(data))
+        return self._table("Buffer", data=data)
 
     def _table(self, table: str, /, **fields: Any) -> int:
         """Write a table, whose fields are spelled as in the schema."""
@@ -212,9 +234,10 @@ def _vector(values: Sequence[int]) -> Array:
     return np.array(values, "<i4")
 
 
-def _stored(values: Array, two_a_byte: bool) -> bytes:
+def _stored(values: Array, two_a_byte: bool) -> Array:
+    """Return the bytes of a constant, as a view if they are in order."""
+    data = np.ravel(values).view(np.uint8)
     if not two_a_byte:
-        return values.tobytes()
-    nibbles = np.ravel(values).view(np.uint8) & 15
-    low, high = np.pad(nibbles, (0, nibbles.size % 2)).reshape(-1, 2).T
-    return (low | high << 4).tobytes()
+        return data
+    nibbles = np.pad(data & 15, (0, data.size % 2))
+    return nibbles[::2] | nibbles[1::2] << 4

@@ -1,6 +1,6 @@
 """Writing the layers that work at positions that come from data.
 
-LiteRT stops with an error at an index that is negative or out of range, so constant
+LiteRT stops with an error at an index that is negative or out of range, so negative
 indices are counted from the front here.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import BOOL, INT32, Shape, is_float
-from opsapi.formats.tflite.writing.elementwise import binary, unary
+from opsapi.formats.tflite.writing.elementwise import binary, compare, unary
 from opsapi.formats.tflite.writing.flatbuffer import Slot
 from opsapi.formats.tflite.writing.movement import moving
 from opsapi.formats.tflite.writing.writer import (
@@ -45,7 +45,14 @@ from opsapi.workloads import (
 def _from_front(w: Writer, indices: Slot, lengths: Any) -> Slot:
     if indices.data is not None:
         return integers(indices.data.astype(np.int64) % np.maximum(lengths, 1))
-    return indices if indices.dtype in (INT32, np.int64) else w.cast(indices, INT32)
+    natural = indices.natural or indices.dtype.kind == "u"
+    if indices.dtype != np.int64:
+        indices = w.cast(indices, INT32)
+    if natural:
+        return indices
+    # TensorFlow Lite Micro cannot select among integers.
+    negative = w.cast(compare(w, "less", indices, 0), indices.dtype)
+    return binary(w, "add", indices, binary(w, "mul", negative, lengths))
 
 
 @moving(Gather)
@@ -81,6 +88,7 @@ def _gather_elements(
     )
     steps = w.cast(_from_front(w, indices, x.shape[axis]), INT32)
     flat = binary(w, "add", binary(w, "mul", steps, strides[axis]), integers(places))
+    flat.natural = True
     return w.add(Gather(), w.reshape(x, (math.prod(x.shape),)), flat)
 
 

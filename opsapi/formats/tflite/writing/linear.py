@@ -50,6 +50,7 @@ def _weighted(
 ) -> Results:
     """Bring the weights to LiteRT's order, and each operand to a type it takes."""
     (y,) = outputs
+    require(0 not in weights.shape, "LiteRT does not sum an empty axis")
     layer, weights = _in_order(w, layer, weights)
     if is_float(x.dtype):
         dynamic = weights.dtype == np.int8 and weights.info.zero_point == 0

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from opsapi import quant
+from opsapi import ops, quant
 from opsapi.arrays import INT32, Shape
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.writing.flatbuffer import Slot
@@ -171,10 +171,10 @@ def _strided_slice(w: Writer, layer: StridedSlice, outputs: Infos, x: Slot) -> R
 def _span(layer: StridedSlice, shape: Shape, axis: int) -> range:
     """Find the positions that a slice takes along an axis, by slicing them."""
     line = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
-    options = {field.name: getattr(layer, field.name) for field in fields(layer)}
-    taken = StridedSlice._function(np.broadcast_to(line, shape), **options)
-    first, last, count = int(taken.flat[0]), int(taken.flat[-1]), np.unique(taken).size
-    step = (last - first) // (count - 1) if count > 1 else 1
+    taken = ops.strided_slice(np.broadcast_to(line, shape), **asdict(layer))
+    corner = taken[(slice(2),) * taken.ndim]  # It holds the first two positions.
+    first, last = int(taken.flat[0]), int(taken.flat[-1])
+    step = int(corner.flat[-1]) - first or 1
     return range(first, last + (1 if step > 0 else -1), step)
 
 

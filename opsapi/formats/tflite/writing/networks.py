@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,7 +29,7 @@ _UNKNOWN = TensorInfo((), FLOAT32)
 
 def serialize(
     net: Network, arithmetic: Arithmetic, names: Names | None = None
-) -> bytes:
+) -> memoryview:
     """Return a file that LiteRT's reference kernels run as ``arithmetic`` does.
 
     ``names`` are those of the inputs and then the outputs.
@@ -154,7 +154,8 @@ def _name(graph: Subgraph, names: Names) -> None:
     wanted = {slot: name or default for slot, name, default in ends}
     wanted |= {x: x.name for x in graph.slots() if x.name and x not in wanted}
     taken: set[str] = set()
+    suffixes: defaultdict[str, Iterator[int]] = defaultdict(count)
     for slot, name in wanted.items():
-        others = (f"{name}_{k}" if k else name for k in count())
+        others = (f"{name}_{k}" if k else name for k in suffixes[name])
         slot.name = next(other for other in others if other not in taken)
         taken.add(slot.name)

@@ -71,9 +71,9 @@ def _lstm(w: Writer, layer: Any, outputs: Infos, *inputs: Slot | None) -> Result
         inner, (named, version) = (), _float_lstm(w, layer, named)
     for name in ("hidden", "cell"):
         named[name] = _variable(w, named[name])
-    options = fused(layer.activation) | (
-        {"time_major": layer.time_major} if sequence else {}
-    )
+    options = fused(layer.activation)
+    if sequence:
+        options["time_major"] = layer.time_major
     (y,) = w.emit(
         "UNIDIRECTIONAL_SEQUENCE_LSTM" if sequence else "LSTM",
         [named.get(name) for name in schema.LSTM_INPUTS],
@@ -85,7 +85,8 @@ def _lstm(w: Writer, layer: Any, outputs: Infos, *inputs: Slot | None) -> Result
         asymmetric_quantize_inputs=layer.asymmetric_quantize_inputs,
         **options,
     )
-    return [y, *(w.copy(named[name]) for name in ("hidden", "cell")[not sequence :])]
+    state = ("hidden", "cell") if sequence else ("cell",)  # A step's y is its hidden.
+    return [y, *(w.copy(named[name]) for name in state)]
 
 
 def _float_lstm(
@@ -189,10 +190,8 @@ def _recurrence(
     """Take the products of every input at once, and then loop over the steps."""
     named, usual = _by_name(layer, inputs), USUAL_ACTIVATIONS[layer.kind]
     names = layer.activations or usual
-    plain = set(names) <= {"sigmoid", "tanh", "relu"} and not (
-        layer.clip or layer.coupled
-    )
-    extras = named.keys() & {"lengths", "peepholes"}
+    plain = set(names) <= {"sigmoid", "tanh", "relu"}
+    extras = layer.clip or layer.coupled or named.keys() & {"lengths", "peepholes"}
     require(plain and not extras, "only plain cells over whole sequences are written")
     flip = ReverseV2(axes=(0,) * layer.reverse)
     product = FullyConnected(keep_num_dims=True)
@@ -216,22 +215,16 @@ def _rnn(w: Writer, _: Any, f: Any, fed: Slot, matrix: Any, hidden: Slot) -> lis
 def _gru(
     w: Writer, layer: Any, f: Any, fed: Slot, matrix: Any, hidden: Slot
 ) -> list[Slot]:
-    given, sums = (
-        _gates(w, fed, 3),
-        _gates(w, w.add(FullyConnected(), hidden, *matrix), 3),
-    )
+    given = _gates(w, fed, 3)
+    sums = _gates(w, w.add(FullyConnected(), hidden, *matrix), 3)
     update, reset = (f[0](binary(w, "add", given[k], sums[k])) for k in (0, 1))
     if layer.reset_after:
         recalled = binary(w, "mul", reset, sums[2])
     else:
         product = w.add(FullyConnected(), binary(w, "mul", reset, hidden), *matrix)
         recalled = _gates(w, product, 3)[2]
-    new = binary(
-        w,
-        "mul",
-        binary(w, "sub", 1, update),
-        f[1](binary(w, "add", given[2], recalled)),
-    )
+    candidate = f[1](binary(w, "add", given[2], recalled))
+    new = binary(w, "mul", binary(w, "sub", 1, update), candidate)
     return [binary(w, "add", new, binary(w, "mul", update, hidden))]
 
 

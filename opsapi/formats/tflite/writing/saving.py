@@ -9,7 +9,7 @@ import numpy as np
 from opsapi.arrays import Shape, checks, is_float
 from opsapi.errors import ArgumentError, ModelError, OpsapiError
 from opsapi.files import PathLike, as_path, replacing
-from opsapi.formats.tflite import schema
+from opsapi.formats.tflite.container import is_tflite
 from opsapi.formats.tflite.writing.networks import serialize
 from opsapi.formats.tflite.writing.rounding import check_rounding
 from opsapi.network import Model, Network, Source
@@ -36,7 +36,7 @@ def save_model(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> 
         file.write(data)
 
 
-def _contents(model: Model, shapes: Sequence[Shape] | None) -> bytes:
+def _contents(model: Model, shapes: Sequence[Shape] | None) -> bytes | memoryview:
     if shapes is None and (data := _as_read(model)):
         check_rounding(model)
         return data
@@ -51,7 +51,7 @@ def _as_read(model: Model) -> bytes | None:
     Only that has its metadata, and the arithmetic that open dimensions need.
     """
     file = model.source.file if isinstance(model.source, Source) else None
-    if file is None or file.data[4:8] != schema.IDENTIFIER:
+    if file is None or not is_tflite(file.data):
         return None
     alone = len(model.signatures) < 2 or file.open(None).signature == model.signature
     return file.data if alone else None

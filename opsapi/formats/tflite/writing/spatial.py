@@ -68,9 +68,8 @@ def _pool(w: Writer, layer: Pooling2d, outputs: Infos, x: Slot) -> Results:
         return _every_window(w, layer, sliding, x, y)
     height, width = (slide.size for slide in sliding.slides)
     options = PADDING[padding] | per_axis("stride_{}", layer.stride)
-    options |= {"filter_height": height, "filter_width": width} | fused(
-        layer.activation
-    )
+    options |= {"filter_height": height, "filter_width": width}
+    options |= fused(layer.activation)
     return w.emit(named(schema.POOLS, layer.operation), [x], outputs, **options)
 
 
@@ -146,10 +145,8 @@ def _arg_min_max(w: Writer, layer: ArgMinMax, outputs: Infos, x: Slot) -> Result
     elif x.dtype in (BOOL, np.int16, np.uint16):
         x = w.cast(x, INT32)
     found = TensorInfo(x.shape[:axis] + x.shape[axis + 1 :], y.dtype)
-    name, kind = (
-        f"ARG_{layer.operation.upper()}",
-        schema.TYPE_CODES[y.dtype.name.upper()],
-    )
+    name = f"ARG_{layer.operation.upper()}"
+    kind = schema.TYPE_CODES[y.dtype.name.upper()]
     (positions,) = w.emit(name, [x, integers(axis)], [found], output_type=kind)
     return w.reshape(positions, y.shape)
 
