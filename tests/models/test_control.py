@@ -241,3 +241,14 @@ def test_state_in_a_branch_whose_shapes_depend_on_data(backend):
     *_, (actual,) = (model.execute(v, memory=memory) for v in (up, -up, up))
     (expected,) = assert_like_litert(model_of(lstm), [up], [up], backend=backend)
     assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_a_resource_may_have_the_name_of_a_variable_tensor(backend):
+    state, h, y = tensor(2, variable=True), handle(), vector()
+    main = [
+        variable("tensor 2 of subgraph 0", h),
+        Operator("ASSIGN_VARIABLE", [h, vector()], []),
+        Operator("NEG", [state], [tensor(2)]),
+        Operator("READ_VARIABLE", [h], [y]),
+    ]
+    assert load(model_of(*main), backend).execute(X)[0].tolist() == X.tolist()

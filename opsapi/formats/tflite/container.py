@@ -17,7 +17,7 @@ import tflite
 from opsapi.arrays import Array, Shape
 from opsapi.errors import ModelError
 from opsapi.formats.tflite import schema
-from opsapi.formats.tflite.tables import Tables, has_newer_fields, options_of, scalar
+from opsapi.formats.tflite.tables import Tables, has_fields_from, options_of, scalar
 
 _OPERATORS = {code: name for name, code in schema.CODES.items()}
 _TYPES = {code: name for name, code in schema.TYPE_CODES.items()}
@@ -27,6 +27,7 @@ _NOTHING = np.zeros(0, np.uint8)
 
 # Positions of fields in their tables, for what the bindings lack or misread.
 _BUILTIN_CODE = 3
+_QUANTIZED_DIMENSION = 6
 _EXTERNAL_BUFFER = 10
 
 
@@ -60,6 +61,8 @@ class Entry:
     shape: Shape
     signature: Shape
     """The shape with -1 for each open dimension, or nothing."""
+    has_rank: bool
+    """Whether an empty shape is a scalar's. Old converters never say so."""
     variable: bool
     data: Array
     """The bytes of a constant. Other tensors have none."""
@@ -151,10 +154,13 @@ class _Parser(Tables):
             self.text(table.SignatureKey()): self.signature(table, subgraphs)
             for table in self.tables(model, "SignatureDefs")
         }
-        # Nothing needs these, but they may be all that a truncated file has lost.
-        self.text(model.Description())
-        for table in self.tables(model, "Metadata"):
-            self.text(table.Name())
+        self.text(model.Description())  # It may be all that a truncated file has lost.
+        metadata = [self.text(t.Name()) for t in self.tables(model, "Metadata")]
+        if "COMPRESSION_METADATA" in metadata:
+            raise ModelError(
+                "its weights are compressed for TensorFlow Lite Micro, which is not "
+                "supported; load the file that it was made from"
+            )
         return File(subgraphs, signatures)
 
     def each(self, table: Any, field: str, read: Callable[..., Any]) -> tuple[Any, ...]:
@@ -207,6 +213,7 @@ class _Parser(Tables):
             type=_TYPES.get(code := table.Type(), f"number {code}"),
             shape=self.integers(table, "Shape"),
             signature=self.integers(table, "ShapeSignature"),
+            has_rank=table.HasRank(),
             variable=table.IsVariable(),
             data=self.buffers[buffer] if buffer else _NOTHING,
             quantization=parameters and self.quantization(parameters),
@@ -282,8 +289,8 @@ def _unsupported(tensor: Any, quantization: Any) -> str | None:
         return "weights in an external file"
     if quantization and (details := quantization.DetailsType()):
         return f"{_DETAILS.get(details, 'a newer kind of')} quantization"
-    if has_newer_fields(tensor, later=1) or (
-        quantization and has_newer_fields(quantization)
+    if has_fields_from(tensor._tab, _EXTERNAL_BUFFER + 1) or (
+        quantization and has_fields_from(quantization._tab, _QUANTIZED_DIMENSION + 1)
     ):
         return "tensor fields from a newer schema"
     return None

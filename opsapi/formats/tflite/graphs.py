@@ -36,6 +36,7 @@ class Graphs:
         handles = (op for op in operators if op.name == "VAR_HANDLE" and not op.custom)
         self.resources = list(dict.fromkeys(map(resource_name, handles)))
         """The resource variables. A tensor that refers to one holds its position."""
+        self.positions = {name: k for k, name in enumerate(self.resources)}
         self.on_complex = {op for g in subgraphs for op in _on_complex(g)}
 
     def __getitem__(self, index: int) -> Graph:
@@ -123,7 +124,9 @@ class Graph:
     ) -> list[Tensor]:
         importer = self.graphs.importer(operator)
         assert importer is not None
-        return Node(net, self, operator, operands).imported(importer)
+        builtin = not (operator.custom or operator.name in self.graphs.own)
+        whole = builtin and operator.name not in schema.WITH_WIDE_CODES
+        return Node(net, self, operator, operands, whole).imported(importer)
 
     def _arguments(self, net: Network, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
         indices = self.subgraph.inputs
@@ -180,4 +183,8 @@ class Graph:
             net.assign(name, relabelled(net, value, self.info(index)))
 
     def _variable(self, index: int) -> str:
-        return f"tensor {index} of subgraph {self.subgraph.index}"
+        """Name a variable tensor, otherwise than any resource variable."""
+        name = f"tensor {index} of subgraph {self.subgraph.index}"
+        while name in self.graphs.positions:
+            name += "'"
+        return name

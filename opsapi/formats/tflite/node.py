@@ -67,13 +67,23 @@ class Node:
     graph: Graph
     operator: Operator
     operands: Sequence[Tensor | None]
+    ignores_wide_scales: bool = False
+    """Whether integers of over 16 bits are whole numbers to it, even with a scale."""
     scratch_outputs: int = 0
     """How many last outputs are only a kernel's scratch space, and get no tensor."""
 
     def imported(self, importer: Importer) -> list[Tensor]:
+        self.operands = [
+            self.unscaled(x) if x and self._ignores_scale(x.info) else x
+            for x in self.operands
+        ]
         results = as_tensors(importer(self))
         self.expect_outputs(len(results) + self.scratch_outputs)
-        return [self._as_declared(y, self.declared(k)) for k, y in enumerate(results)]
+        declared = map(self.graph.info, self.operator.outputs)
+        return list(map(self._as_declared, results, declared))
+
+    def _ignores_scale(self, info: TensorInfo) -> bool:
+        return self.ignores_wide_scales and info.quantized and info.dtype.itemsize > 2
 
     # Options
 
@@ -104,10 +114,14 @@ class Node:
     @property
     def activation(self) -> Any:
         """The fused activation, for a descriptor's field of that name."""
-        word = self.choice("fused_activation_function", schema.ACTIVATIONS)
-        if word not in FUSED_BOUNDS:
+        if (word := self.any_activation) not in FUSED_BOUNDS:
             raise ArgumentError(f"a fused {word} is not supported here")
         return word
+
+    @property
+    def any_activation(self) -> Any:
+        """The fused activation of a recurrent layer, which need not be a clamp."""
+        return self.choice("fused_activation_function", schema.ACTIVATIONS)
 
     # Inputs
 
@@ -133,7 +147,12 @@ class Node:
             bias = None
         elif bias is not None and not is_float(x.dtype):
             bias = self.unscaled(bias)  # It is added to the sum, whatever its scale.
-        return x, self.weights_for(x, weights), bias
+        weights = self.weights_for(x, weights)
+        sums = getattr(self.options, "quantized_bias_type", None)
+        if bias is None and x.dtype == np.int16 and sums == schema.TYPE_CODES["INT32"]:
+            # Sums of 32 bits round otherwise, and descriptors tell them by the bias.
+            bias = self.net.zeros(TensorInfo(weights.shape[:1], "int32"))
+        return x, weights, bias
 
     def weights_for(self, x: Tensor, weights: Tensor) -> Tensor:
         """Beside a float input, old converters labelled int8 weights as uint8."""
@@ -142,8 +161,8 @@ class Node:
         info = replace(weights.info, dtype=np.dtype(np.int8), zero_point=0)
         return self.net.add(workloads.Cast(dtype="int8"), weights, outputs=info)
 
-    def shape(self, x: Tensor, rank: int | None = None) -> Shape:
-        if rank not in (None, len(x.shape)):
+    def shape(self, x: Tensor, *, rank: int) -> Shape:
+        if rank != len(x.shape):
             raise ArgumentError(f"needs a tensor of {rank} axes but got {x}")
         return x.shape
 
@@ -225,6 +244,8 @@ class Node:
         if output >= len(self.operator.outputs):
             raise ArgumentError(f"its output {output} is missing")
         info = self.graph.info(self.operator.outputs[output])
+        if self._ignores_scale(info):
+            info = TensorInfo(info.shape, info.dtype, name=info.name)
         return info if shape is None else replace(info, shape=shape)
 
     def expect_outputs(self, count: int) -> None:
@@ -238,14 +259,8 @@ class Node:
 
 def relabelled(net: Network, x: Tensor, info: TensorInfo) -> Tensor:
     """Put the stored values of ``x`` under the quantization of ``info``."""
-    old = x.info
-    if (old.scale, old.zero_point, old.axis) == (
-        info.scale,
-        info.zero_point,
-        info.axis,
-    ):
-        return x
-    return net.reinterpret(x, info)
+    old, new = ((t.scale, t.zero_point, t.axis) for t in (x.info, info))
+    return x if old == new else net.reinterpret(x, info)
 
 
 def flexbuffer_map(data: bytes) -> dict[str, Any]:

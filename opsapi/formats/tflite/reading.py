@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 
 from opsapi.errors import ArgumentError, ModelError
 from opsapi.formats.tflite import container
@@ -40,9 +41,10 @@ def read(
             graphs[index].declare_variables(net)
         return graph(net, *given, outputs=[index for index, _ in outputs])
 
+    port = partial(_port, graph, _tells_ranks(file))
     return Source(
-        inputs=tuple(_port(graph, *pair) for pair in inputs),
-        outputs=tuple(_port(graph, *pair) for pair in outputs),
+        inputs=tuple(starmap(port, inputs)),
+        outputs=tuple(starmap(port, outputs)),
         build=build,
         arithmetic="litert",
         signature=key,
@@ -72,12 +74,25 @@ def _named(
     return listed + [(k, name) for k, rest in left.items() for name in rest]
 
 
-def _port(graph: Graph, index: int, name: str | None) -> Port:
-    info, sizes = graph.info(index), graph.subgraph.tensors[index].signature
-    if len(sizes) != len(info.shape):
-        sizes = info.shape
-    dims = (None if k < 0 else n for k, n in zip(sizes, info.shape, strict=True))
-    return Port(replace(info, name=name or info.name), tuple(dims))
+def _tells_ranks(file: File) -> bool:
+    """Tell whether a tensor with no shape and no ``has_rank`` is of unknown rank.
+
+    In a file from before that field, which is known by its shapes, it is a scalar.
+    """
+    entries = [entry for subgraph in file.subgraphs for entry in subgraph.tensors]
+    return any(t.has_rank for t in entries) or not any(t.shape for t in entries)
+
+
+def _port(graph: Graph, tells_ranks: bool, index: int, name: str | None) -> Port:
+    entry, info = graph.subgraph.tensors[index], graph.info(index)
+    info = replace(info, name=name or info.name)
+    if tells_ranks and not (entry.shape or entry.has_rank):
+        return Port(info, None)
+    opened = {axis for axis, size in enumerate(entry.signature) if size < 0}
+    if len(entry.signature) != len(entry.shape):
+        opened.clear()
+    dims = (None if axis in opened else n for axis, n in enumerate(info.shape))
+    return Port(info, tuple(dims))
 
 
 def _users(make: Callable[..., Descriptor], op: Node) -> Results:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from opsapi.arrays import DType, as_dtype
+from opsapi.arrays import FLOAT32, FLOAT64, DType
 from opsapi.ops.recurrent import GATES
 
 IDENTIFIER = b"TFL3"
@@ -30,26 +30,27 @@ TYPE_CODES = numbered(tflite.TensorType) | {
     "FLOAT8_E5M2": 22,
 }
 
-DTYPES: dict[str, DType] = {
-    name: as_dtype(name.lower())
-    for name in (
-        *("BOOL", "FLOAT16", "FLOAT32", "FLOAT64"),
-        *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
-    )
-}
+PLAIN = (
+    *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64"),
+    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
+)
+"""The types that are NumPy's of the same name."""
 PACKED: dict[str, tuple[DType, int]] = {
     "INT4": (np.dtype(np.int8), 4),
     "INT2": (np.dtype(np.int8), 2),
     "UINT4": (np.dtype(np.uint8), 4),
 }
 """Types of several values a byte, the first lowest: what they widen to, and bits."""
-COMPLEX = {"COMPLEX64": DTYPES["FLOAT32"], "COMPLEX128": DTYPES["FLOAT64"]}
+COMPLEX = {"COMPLEX64": FLOAT32, "COMPLEX128": FLOAT64}
 """The type of a complex tensor's parts, which are held along a last axis of 2."""
 
 # In each of these, a word's position is its code.
 ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
 PADDINGS = ("same", "valid")
 MIRROR_MODES = ("reflect", "symmetric")
+
+WITH_WIDE_CODES = ("QUANTIZE", "DEQUANTIZE", "FULLY_CONNECTED", "LSTM")
+"""The builtins that heed a scale on integers of over 16 bits. Others ignore it."""
 
 LSTM_INPUTS = (
     "x",
@@ -96,6 +97,9 @@ POOLS: dict[str, Any] = {
     "AVERAGE_POOL_2D": "average",
     "MAX_POOL_2D": "max",
     "L2_POOL_2D": "l2",
+}
+FUNCTIONS: dict[str, Any] = {"LOGISTIC": "sigmoid"} | {
+    name: name.lower() for name in ("RELU", "ELU", "HARD_SWISH", "TANH", "SQUARE")
 }
 BOUNDED_RELUS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 RESIZES: dict[str, Any] = {

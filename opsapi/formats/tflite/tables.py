@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
+from flatbuffers.table import Table
 
 from opsapi import limits
 from opsapi.arrays import Array
 from opsapi.errors import ModelError
 from opsapi.formats.tflite import schema
 
-_UNIONS = {
-    name: (union, code)
-    for union in ("BuiltinOptions", "BuiltinOptions2")
+_UNIONS = "BuiltinOptions", "BuiltinOptions2"
+_KINDS = {
+    (union, code): name
+    for union in _UNIONS
     for name, code in schema.numbered(getattr(tflite, union)).items()
 }
 
@@ -82,14 +84,12 @@ def scalar(table: Any, position: int) -> int:
     return table._tab.Get(Int32Flags, table._tab.Pos + offset) if offset else 0
 
 
-def has_newer_fields(table: Any, later: int = 0) -> bool:
-    """Tell whether a table sets a field past the bindings' own and ``later`` more."""
-    inner, known = table._tab, _field_count(type(table).__name__) + later
-    layout = inner.Pos - inner.Get(Int32Flags, inner.Pos)
-    size = int.from_bytes(inner.Bytes[layout : layout + 2], "little")
-    return size > 4 + 2 * known and any(
-        inner.Bytes[layout + 4 + 2 * known : layout + size]
-    )
+def has_fields_from(table: Table, position: int) -> bool:
+    """Tell whether a table sets the field at this position, or any later one."""
+    layout = table.Pos - table.Get(Int32Flags, table.Pos)
+    size = int.from_bytes(table.Bytes[layout : layout + 2], "little")
+    start = 4 + 2 * position
+    return size > start and any(table.Bytes[layout + start : layout + size])
 
 
 def options_of(
@@ -99,12 +99,13 @@ def options_of(
 
     If the table is absent or is another operator's, all are zero, as in LiteRT.
     """
+    stored, member = _stored_options(operator)
+    newer = member is not None and has_fields_from(member, _field_count(stored))
     if name not in schema.OPTIONS:
-        return SimpleNamespace(), False
+        return SimpleNamespace(), newer and name is not None
     kind = schema.OPTIONS[name]
-    (union, code), fields = _UNIONS[kind], _fields(kind)
-    member = getattr(operator, union)()
-    if member is None or getattr(operator, f"{union}Type")() != code:
+    fields = _fields(kind)
+    if member is None or stored != kind:
         zeros = {field: () if vector else 0 for field, _, vector in fields}
         return SimpleNamespace(**zeros), False
     table = getattr(tflite, kind)()
@@ -114,7 +115,15 @@ def options_of(
         for field, method, vector in fields
     }
     texts = {k: reader.text(v) for k, v in values.items() if isinstance(v, bytes)}
-    return SimpleNamespace(**values | texts), has_newer_fields(table)
+    return SimpleNamespace(**values | texts), newer
+
+
+def _stored_options(operator: Any) -> tuple[str | None, Table | None]:
+    """Return an operator's table of options, and its name if the bindings know it."""
+    for union in _UNIONS:
+        if code := getattr(operator, f"{union}Type")():
+            return _KINDS.get((union, code)), getattr(operator, union)()
+    return None, None
 
 
 @cache
@@ -129,7 +138,9 @@ def _fields(kind: str) -> list[tuple[str, str, bool]]:
 
 
 @cache
-def _field_count(kind: str) -> int:
-    counts: list[int] = []
-    getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=counts.append))
-    return counts[0]
+def _field_count(kind: str | None) -> int:
+    """Count the fields that the bindings know of a table, deprecated ones too."""
+    counts = [0]
+    if kind is not None:
+        getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=counts.append))
+    return counts[-1]

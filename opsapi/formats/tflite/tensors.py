@@ -17,12 +17,7 @@ from opsapi.quant import TensorInfo
 
 def obstacle(entry: Entry) -> str | None:
     """Name the feature, if any, that keeps a tensor from being read."""
-    if entry.unsupported or entry.type in (
-        *schema.DTYPES,
-        *schema.COMPLEX,
-        "BFLOAT16",
-        "RESOURCE",
-    ):
+    if entry.unsupported or entry.type in (*schema.PLAIN, *schema.COMPLEX, "RESOURCE"):
         return entry.unsupported
     if entry.type in schema.PACKED:
         return None if is_constant(entry) else f"{entry.type} other than in weights"
@@ -34,11 +29,9 @@ def dtype_of(entry: Entry) -> DType:
         return schema.COMPLEX[entry.type]
     if entry.type in schema.PACKED:
         return schema.PACKED[entry.type][0]
-    if entry.type == "BFLOAT16":
-        return as_dtype("bfloat16")
-    if entry.type not in schema.DTYPES:
+    if entry.type not in schema.PLAIN:
         raise ArgumentError(f"{entry} must hold numbers, but has type {entry.type}")
-    return schema.DTYPES[entry.type]
+    return as_dtype(entry.type.lower())
 
 
 def described(entry: Entry) -> TensorInfo:
@@ -103,8 +96,9 @@ def _stored(entry: Entry, count: int) -> Array:
     data = entry.data[:size]
     if bits:
         # Move each value to the top of a byte, and shift it down with its sign.
-        shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        return (data[:, None] << shifts).view(dtype).ravel()[:count] >> (8 - bits)
+        shifts = range(8 - bits, -1, -bits)
+        planes = [(data << shift).view(dtype) >> (8 - bits) for shift in shifts]
+        return np.stack(planes, axis=1).ravel()[:count]
     if entry.type == "BOOL":
         return data != 0
     return np.require(data.view(dtype), requirements="A")

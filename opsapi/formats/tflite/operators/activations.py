@@ -8,9 +8,9 @@ from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.node import Node, Results, builtin
 
 
-@builtin("RELU", "ELU", "HARD_SWISH")
+@builtin(*schema.FUNCTIONS)
 def _plain(op: Node) -> Results:
-    layer = workloads.Activation(function=op.name.lower())  # type: ignore[arg-type]
+    layer = workloads.Activation(function=schema.FUNCTIONS[op.name])
     return op.add(layer, *op.inputs(1))
 
 
@@ -32,6 +32,16 @@ def _gelu(op: Node) -> Results:
     approximate = bool(op.options.approximate)
     layer = workloads.Activation(function="gelu", approximate=approximate)
     return op.add(layer, *op.inputs(1))
+
+
+@builtin("PRELU")
+def _prelu(op: Node) -> Results:
+    return op.add(workloads.Prelu(), *op.inputs(2))
+
+
+@builtin("SOFTMAX")
+def _softmax(op: Node) -> Results:
+    return op.add(workloads.Softmax(beta=op.options.beta), *op.inputs(1))
 
 
 @builtin("LOG_SOFTMAX")

@@ -85,8 +85,7 @@ def _call_once(op: Node) -> Results:
 
 @builtin("VAR_HANDLE")
 def _var_handle(op: Node) -> Results:
-    number = op.graph.graphs.resources.index(resource_name(op.operator))
-    return op.constant(np.int32(number))
+    return op.constant(np.int32(op.graph.graphs.positions[resource_name(op.operator)]))
 
 
 def _resource(op: Node, handle: Tensor) -> str:

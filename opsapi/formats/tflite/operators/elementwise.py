@@ -40,35 +40,10 @@ def _logical(op: Node) -> Results:
 @builtin("SELECT", "SELECT_V2")
 def _select(op: Node) -> Results:
     condition, a, b = op.inputs(3)
-    rank = len(op.shape(a))
-    if op.name == "SELECT" and len(op.shape(condition)) == 1 < rank:  # It picks rows.
+    rank = len(a.shape)
+    if op.name == "SELECT" and len(condition.shape) == 1 < rank:  # It picks rows.
         condition = op.reshaped(condition, (-1, *[1] * (rank - 1)))
     return op.add(workloads.Select(), condition, op.as_output(a), op.as_output(b))
-
-
-@builtin("LOGISTIC")
-def _logistic(op: Node) -> Results:
-    return op.add(workloads.Activation(function="sigmoid"), *op.inputs(1))
-
-
-@builtin("TANH")
-def _tanh(op: Node) -> Results:
-    return op.add(workloads.Activation(function="tanh"), *op.inputs(1))
-
-
-@builtin("SQUARE")
-def _square(op: Node) -> Results:
-    return op.add(workloads.Activation(function="square"), *op.inputs(1))
-
-
-@builtin("PRELU")
-def _prelu(op: Node) -> Results:
-    return op.add(workloads.Prelu(), *op.inputs(2))
-
-
-@builtin("SOFTMAX")
-def _softmax(op: Node) -> Results:
-    return op.add(workloads.Softmax(beta=op.options.beta), *op.inputs(1))
 
 
 @builtin("QUANTIZE")

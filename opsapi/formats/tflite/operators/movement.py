@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from opsapi import workloads
 from opsapi.arrays import INT32, checks
 from opsapi.errors import ArgumentError
@@ -12,7 +14,7 @@ from opsapi.formats.tflite.node import Node, Results, builtin
 @builtin("RESHAPE")
 def _reshape(op: Node) -> Results:
     x, sizes = op.inputs(1, 2)
-    if sizes is not None and len(op.shape(sizes)) == 1 and sizes.info.dtype == INT32:
+    if sizes is not None and len(sizes.shape) == 1 and sizes.info.dtype == INT32:
         shape = op.integers(sizes)
     else:  # Old converters wrote a scalar's shape as [0].
         shape = () if op.options.new_shape == (0,) else op.options.new_shape
@@ -22,7 +24,7 @@ def _reshape(op: Node) -> Results:
 @builtin("SQUEEZE")
 def _squeeze(op: Node) -> Results:
     (x,) = op.inputs(1)
-    shape = op.shape(x)
+    shape = x.shape
     ones = {axis for axis, size in enumerate(shape) if size == 1}
     axes = {checks.axis(axis, len(shape)) for axis in op.options.squeeze_dims} or ones
     if not axes <= ones:
@@ -34,7 +36,7 @@ def _squeeze(op: Node) -> Results:
 @builtin("EXPAND_DIMS")
 def _expand_dims(op: Node) -> Results:
     x, position = op.inputs(2)
-    shape = op.shape(x)
+    shape = x.shape
     axis = checks.axis(op.integer(position), len(shape) + 1)
     return op.move(workloads.Reshape(shape=(*shape[:axis], 1, *shape[axis:])), x)
 
@@ -54,7 +56,11 @@ def _shape(op: Node) -> Results:
 def _concatenation(op: Node) -> Results:
     if op.activation != "none":
         raise ArgumentError("no runtime fuses an activation with a concatenation")
-    return op.add(workloads.Concat(axis=op.options.axis), *op.inputs())
+    parts, axis = op.inputs(), op.options.axis
+    if parts[0].dtype == np.int16:  # The kernel copies these, whatever the scales.
+        parts = list(map(op.as_output, parts))
+    join = workloads.Concat if parts[0].shape else workloads.Stack
+    return op.add(join(axis=axis), *parts)
 
 
 @builtin("PACK")
@@ -65,7 +71,7 @@ def _pack(op: Node) -> Results:
 @builtin("UNPACK")
 def _unpack(op: Node) -> Results:
     (x,) = op.inputs(1)
-    shape = op.shape(x)
+    shape = x.shape
     axis = checks.axis(op.options.axis, len(shape))
     op.expect_outputs(shape[axis])
     pieces = op.steps(workloads.Splitter(axis=axis, parts=shape[axis]), x)

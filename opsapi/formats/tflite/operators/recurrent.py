@@ -72,7 +72,7 @@ def lstm_settings(op: Node, inputs: dict[str, Tensor]) -> dict[str, Any]:
     """Return the descriptor's fields. Intermediate tensors hold the inner scales."""
     o = op.options
     settings = {
-        "activation": op.choice("fused_activation_function", schema.ACTIVATIONS),
+        "activation": op.any_activation,
         "cell_clip": o.cell_clip or None,
         "projection_clip": o.proj_clip or None,
         "asymmetric_quantize_inputs": bool(o.asymmetric_quantize_inputs),

@@ -11,7 +11,6 @@ import numpy as np
 from opsapi import workloads
 from opsapi.arrays import is_float
 from opsapi.errors import ArgumentError
-from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.node import Node, Results, builtin
 from opsapi.formats.tflite.operators import steps
 from opsapi.formats.tflite.operators.recurrent import lstm_inputs, lstm_settings
@@ -46,7 +45,7 @@ def _operands(op: Node, count: int, optional: Sequence[int] = ()) -> list[Any]:
 
 
 def _activated(op: Node, x: Tensor) -> Tensor:
-    if op.choice("fused_activation_function", schema.ACTIVATIONS) == "tanh":
+    if op.any_activation == "tanh":
         return op.step(workloads.Activation(function="tanh"), x)
     if (bounds := FUSED_BOUNDS[op.activation]) is None:
         return x

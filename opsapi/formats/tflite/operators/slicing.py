@@ -6,6 +6,7 @@ import math
 
 from opsapi import workloads
 from opsapi.formats.tflite.node import Node, Results, builtin
+from opsapi.formats.tflite.operators import steps
 from opsapi.network import Tensor
 
 _JOINS = workloads.Concat, workloads.Stack
@@ -18,16 +19,35 @@ def _strided_slice(op: Node) -> Results:
     offset = options.pop("offset")
     # Bits past the last index mean nothing.
     masks = {name: mask % 2 ** len(strides) for name, mask in options.items()}
-    if not (offset or bounds[0].decided) and (
-        picked := _picked(op, op.as_output(x), bounds, strides, masks)
-    ):
-        return picked
+    if not bounds[0].decided:
+        compiled = _box if offset else _picked
+        if y := compiled(op, op.as_output(x), bounds, strides, masks):
+            return y
     begin, end = map(op.integers, bounds[:2])
     if offset:  # Each end counts from its beginning.
-        starts = zip(begin, op.shape(x), end, strict=False)
+        starts = zip(begin, x.shape, end, strict=False)
         end = tuple(start + n * (start < 0) + length for start, n, length in starts)
     layer = workloads.StridedSlice(begin=begin, end=end, strides=strides, **masks)
     return op.move(layer, x)
+
+
+def _box(
+    op: Node,
+    x: Tensor,
+    bounds: list[Tensor],
+    strides: tuple[int, ...],
+    masks: dict[str, int],
+) -> Tensor | None:
+    """Compile ``x[i : i + 3, j : j + 2]``, whose ``end`` holds the lengths."""
+    begin, size = bounds[0], op.integers(bounds[1])
+    whole = begin.shape == (len(size),) == (len(x.shape),) and x.info.axis is None
+    if not whole or any(masks.values()) or strides != (1,) * len(size):
+        return None
+    if not all(0 <= n <= most for n, most in zip(size, x.shape, strict=True)):
+        return None
+    negative = steps.compared(op, begin, "less", 0)
+    start = steps.chosen(op, negative, steps.binary(op, begin, "add", x.shape), begin)
+    return op.step(workloads.DynamicSlice(size=size), x, start)
 
 
 def _picked(
@@ -37,7 +57,10 @@ def _picked(
     strides: tuple[int, ...],
     masks: dict[str, int],
 ) -> Tensor | None:
-    """Compile ``x[i, 2:]``, in which only single indices come from data."""
+    """Compile ``x[i, 2:]``, in which only single indices come from data.
+
+    Those axes are kept whole by a slice of the others, and then gathered from.
+    """
     if any(bound.shape != (len(strides),) for bound in bounds):
         return None
     (begin, end), items = (_entries(op, b) for b in bounds[:2]), range(len(strides))

@@ -48,7 +48,7 @@ def _resize(op: Node) -> Results:
 @builtin(*schema.REDUCTIONS, *schema.BOOL_REDUCTIONS)
 def _reduce(op: Node) -> Results:
     x, listed = op.inputs(2)
-    rank = len(op.shape(x))
+    rank = len(x.shape)
     # An axis may be listed twice, and a scalar ignores the list.
     axes = sorted({checks.axis(k, rank) for k in op.integers(listed) if rank})
     layer = workloads.Reduce(

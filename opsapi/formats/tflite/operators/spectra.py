@@ -1,4 +1,4 @@
-"""Fourier transforms, complex values, and the audio features that are built on them."""
+"""Fourier transforms, and the audio features that are built on them."""
 
 from __future__ import annotations
 

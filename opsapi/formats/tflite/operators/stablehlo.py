@@ -159,16 +159,12 @@ def _layout(boxes: Shape, kept: Sequence[int], places: Sequence[int]) -> list[in
 def _gather(op: Node) -> Results:
     """Take boxes, each moved back inside if need be."""
     (x, indices), o = op.inputs(2), op.options
-    x, order, count = (
-        op.as_output(x),
-        _leading(x, o.start_index_map),
-        len(o.start_index_map),
-    )
+    order, count = _leading(x, o.start_index_map), len(o.start_index_map)
     sizes = _per_axis(op, x, "slice_sizes", 1)
     room = [x.shape[k] - sizes[k] for k in order]
     if min((0, *room, *sizes)) < 0:
         raise ArgumentError(f"a slice of {sizes} does not fit in {x}")
-    x = steps.transposed(op, x, *order)
+    x = steps.transposed(op, op.as_output(x), *order)
     for axis in range(count, len(order)):
         x = steps.padded(op, x, axis, (0, -room[axis]), 0)
     starts, boxes = _starts(op, indices, order[:count])

@@ -7,16 +7,9 @@ from typing import Any
 import numpy as np
 
 from opsapi import workloads
-from opsapi.arrays import Array, checks
+from opsapi.arrays import checks
 from opsapi.formats.tflite.node import Node
-from opsapi.limits import check_table
 from opsapi.network import Tensor
-
-
-def counting(length: int) -> Array:
-    """Return the int32 from 0 up to ``length``."""
-    check_table(length)
-    return np.arange(length, dtype=np.int32)
 
 
 def operand(op: Node, value: Any, like: Tensor) -> Tensor:

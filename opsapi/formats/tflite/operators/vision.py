@@ -21,12 +21,10 @@ _FRACTION = 0.1  # MediaPipe adds it to a position, which it holds as a float.
 def _fields(op: Node, count: int) -> tuple[int, ...]:
     """Read MediaPipe's options: a C struct of int32, whose first is the padding."""
     data = op.operator.custom_options.tobytes()
-    if len(data) < 4 * count or struct.unpack_from("<i", data)[0] not in (
-        _SAME,
-        _VALID,
-    ):
+    fields = struct.unpack_from(f"<{min(count, len(data) // 4)}i", data)
+    if len(fields) < count or fields[0] not in (_SAME, _VALID):
         raise ArgumentError(f"its options must be a padding and {count - 1} more int32")
-    return struct.unpack_from(f"<{count}i", data)
+    return fields
 
 
 @custom("Convolution2DTransposeBias")
