@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from opsapi.analysis.comparison.cones import Cone, Match
-from opsapi.analysis.comparison.likeness import Likeness, Misfit, likenesses
+from opsapi.analysis.comparison.likeness import Likeness, Likenesses, Misfit
 from opsapi.analysis.comparison.runs import Run, computed
 from opsapi.analysis.comparison.structure import Forms, only_restates
 from opsapi.network import Node, Tensor
@@ -31,19 +31,14 @@ class _Matcher:
         self._runs = reference, model
         self._networks = networks = reference.network, model.network
         self._nodes, self._values = computed(networks[0]), reference.reals()
-        self._likeness = likenesses(self._values, model.reals())
-        self._nearest = {
-            y: min(row, key=row.__getitem__) for y, row in self._likeness.items() if row
-        }
-        self._closest: dict[Tensor, float] = {}
-        """The least distance of each ``x`` to any ``y``."""
-        for row in self._likeness.values():
-            for x, (distance, _) in row.items():
-                self._closest[x] = min(distance, self._closest.get(x, distance))
+        self._likeness = Likenesses(self._values, ours := model.reals())
+        self._measured = set(ours)
         self._forms = Forms(*networks)
         for node in networks[0].nodes:
             self._forms.add(node)
-        self._keys = {x: self._forms.key(x) for x in self._values}
+        self._by_form = defaultdict(list)
+        for x in self._values:
+            self._by_form[self._forms.key(x)].append(x)
         self._names = defaultdict(list)
         for name, y in networks[1].labels.items():
             if isinstance(name, str) and name in networks[0].labels:
@@ -52,12 +47,12 @@ class _Matcher:
         self._taken: set[Tensor] = set()
         for k, y in zip(order, networks[1].inputs, strict=True):
             x = networks[0].inputs[k]
-            self._pair(y, Match(x, self._likeness[y][x].axes, "position"))
+            self._pair(y, Match(x, self._likeness.of(x, y).axes, "position"))
 
     def add(self, node: Node) -> None:
         self._forms.add(node)
         for y in node.outputs:
-            if self._likeness.get(y) and y not in self.found:
+            if y in self._measured and y not in self.found:
                 self._choose(y, node)
 
     def join_outputs(self) -> None:
@@ -65,65 +60,58 @@ class _Matcher:
         first, second = (network.outputs for network in self._networks)
         if not len(first) == len(second) == 1 or second[0] in self.found:
             return
-        if likeness := self._likeness.get(second[0], {}).get(first[0]):
-            self._pair(second[0], Match(first[0], likeness.axes, "position"))
+        if self._likeness.fit(x := first[0], y := second[0]):
+            self._pair(y, Match(x, self._likeness.of(x, y).axes, "position"))
 
     def _choose(self, y: Tensor, node: Node) -> None:
-        row, key, restates = self._likeness[y], self._forms.key(y), only_restates(node)
-        named = [x for x in self._names[y] if x in row]
-        alike = [x for x in row if self._keys[x] == key]
-        both = [x for x in named if x in alike]
+        named, alike = (
+            [x for x in xs if self._likeness.fit(x, y)]
+            for xs in (self._names[y], self._by_form[self._forms.key(y)])
+        )
+        both, restates = [x for x in named if x in alike], only_restates(node)
         free = [x for x in alike if restates or x not in self._taken]
         claims = both or [*named, *free]
         if not (both or restates):
             claims = [x for x in claims if not self._contradicted(x, y)]
         if claims:
-            if min(row[x].distance for x in claims) > _NEAR:
-                row |= self._measured_alone(y, claims)
-            x = min(claims, key=lambda x: self._order(x, y, node))
-            by = "name" if x in named else "structure"
-        elif self._mutual(x := self._nearest[y], y):
-            by = "values"
-        else:
-            return
-        self._pair(y, Match(x, row[x].axes, by))
+            near = self._weighed(y, claims)
+            x = min(claims, key=lambda x: (near[x].distance, *self._doubts(x, node)))
+            self._pair(y, Match(x, near[x].axes, "name" if x in named else "structure"))
+        elif partners := self._likeness.partners_of_y(y, _NEAR):
+            axes = self._likeness.of(partners[0], y).axes
+            self._pair(y, Match(partners[0], axes, "values"))
 
-    def _measured_alone(
-        self, y: Tensor, claims: Sequence[Tensor]
-    ) -> dict[Tensor, Likeness]:
-        """Measure again without the errors of earlier layers, which may drown it."""
+    def _weighed(self, y: Tensor, claims: Sequence[Tensor]) -> dict[Tensor, Likeness]:
+        """Measure claims; if none is near, again without the earlier layers' errors."""
+        near = {x: self._likeness.of(x, y) for x in claims}
+        if min(near.values()).distance <= _NEAR:
+            return near
         try:
             _, changes = Cone(y, self.found).changes(*self._runs)
         except Misfit:
-            return {}
+            return near
         alone = self._runs[1].recomputed(y, changes)
-        return likenesses({x: self._values[x] for x in claims}, {y: alone})[y]
+        again = Likenesses({x: self._values[x] for x in claims}, {y: alone})
+        return near | {x: again.of(x, y) for x in claims if again.fit(x, y)}
 
     def _pair(self, y: Tensor, match: Match) -> None:
         self.found[y] = match
         self._taken.add(match.tensor)
         self._forms.equate(y, match.tensor)
 
-    def _order(self, x: Tensor, y: Tensor, node: Node) -> tuple[float, bool, bool]:
+    def _doubts(self, x: Tensor, node: Node) -> tuple[bool, bool]:
+        """Part claims that are equally near: by the operator, and by being free."""
         other_kind = x not in self._nodes or not self._nodes[x].kind.endswith(node.kind)
-        return self._likeness[y][x].distance, other_kind, x in self._taken
-
-    def _mutual(self, x: Tensor, y: Tensor) -> bool:
-        """Tell whether two tensors are near, and each is the other's nearest."""
-        row = self._likeness[y]
-        least = min(self._closest[x], row[self._nearest[y]].distance)
-        return row[x].distance <= min(least, _NEAR)
+        return other_kind, x in self._taken
 
     def _contradicted(self, x: Tensor, y: Tensor) -> bool:
         """Tell whether either of two tensors plainly belongs with a third."""
-        bound = self._likeness[y][x].distance / 10
-        rivals = [(other, y) for other in self._likeness[y] if other not in self._taken]
-        rivals += [
-            (x, other)
-            for other, row in self._likeness.items()
-            if x in row and other not in self.found
+        likeness = self._likeness
+        rivals = [
+            (k, y) for k in likeness.partners_of_y(y, _NEAR) if k not in self._taken
         ]
-        return any(
-            self._likeness[b][a].distance < bound and self._mutual(a, b)
-            for a, b in rivals
-        )
+        rivals += [
+            (x, k) for k in likeness.partners_of_x(x, _NEAR) if k not in self.found
+        ]
+        bound = likeness.of(x, y).distance / 10
+        return any(likeness.of(*pair).distance < bound for pair in rivals)

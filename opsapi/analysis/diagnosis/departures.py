@@ -86,7 +86,7 @@ def _overwritten(replay: Replay, tensor: Tensor) -> Iterator[str]:
     """Say if the dump starts with the values of another tensor."""
     values = replay.dump[tensor].values[:256]
     ours = array_of(replay.computed[tensor]).ravel()
-    for other in replay.producers:
+    for other in replay.starting_as(values):
         theirs = replay.run.described(other).array.ravel()[: values.size]
         start = values[: theirs.size]
         if (

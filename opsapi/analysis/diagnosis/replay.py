@@ -7,6 +7,7 @@ fault shows in one layer, and hides no later one.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -142,6 +143,7 @@ class Replay:
         given = dict.fromkeys([*run.network.inputs, *dump])
         self.steps = [self._filling(x) for x in given if x not in computed] + run.steps
         self.producers = {y: step for step in self.steps for y in step.layer.outputs}
+        self._positions = {step: k for k, step in enumerate(self.steps)}
         self._costs = {step: step.cost() for step in self.steps}
         self.computed: dict[Tensor, Any] = {}
         """What each step gives from the board's inputs."""
@@ -155,6 +157,9 @@ class Replay:
             if y in dump and not dump[y].matches(array_of(self.computed[y]))
         ]
         self._departing = set(self.departing)
+        self._by_start: dict[tuple[Any, ...], list[Tensor]] = defaultdict(list)
+        for y in self.producers:
+            self._by_start[_start(run.described(y).array)].append(y)
 
     def _filling(self, tensor: Tensor) -> Step:
         """Return a step that copies a tensor onto itself."""
@@ -181,6 +186,10 @@ class Replay:
         """Tell whether the dump says all that the board had in this tensor."""
         return tensor.shaped and tensor in self.dump and self.dump[tensor].complete
 
+    def starting_as(self, values: Array) -> list[Tensor]:
+        """List the tensors that have the same first few values in the model's run."""
+        return self._by_start[_start(values)]
+
     def suspects(self, tensor: Tensor) -> list[Step]:
         """List the steps at which this tensor may have gone wrong, in order."""
         found, open_ends = set(), [tensor]
@@ -189,7 +198,7 @@ class Replay:
             if step is not None and step not in found:
                 found.add(step)
                 open_ends += [x for x in step.layer.operands if not self.settles(x)]
-        return [step for step in self.steps if step in found]
+        return sorted(found, key=self._positions.__getitem__)
 
     def _apply(
         self, step: Step, function: Function, fresh: Mapping[Tensor, Any]
@@ -249,6 +258,10 @@ class Replay:
 
 def array_of(held: Any) -> Array:
     return held.array if isinstance(held, Value) else held
+
+
+def _start(x: Array) -> tuple[Any, ...]:
+    return tuple(x.flat[:16].tolist())
 
 
 def _held(result: Any) -> Any:
