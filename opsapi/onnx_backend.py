@@ -45,7 +45,9 @@ class PreparedModel(base.BackendRep):
                 f"run takes no {', '.join(kwargs)}; prepare has options"
             )
         names = [str(info.name) for info in self.model.inputs]
-        return self._results(*self.model.execute(*_in_order(inputs, names)))
+        if isinstance(inputs, Mapping):
+            names += [name for name in inputs if name in self.model.optional_inputs]
+        return self._results(*self.model.execute(_by_name(inputs, names)))
 
 
 class Backend(base.Backend):
@@ -93,7 +95,7 @@ class Backend(base.Backend):
         Its outputs are inferred, so it has no use for ``outputs_info``.
         """
         names = [name for name in node.input if name]
-        feeds = dict(zip(names, _in_order(inputs, names), strict=True))
+        feeds = _by_name(inputs, names)
         opset = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         graph = onnx.helper.make_graph(
@@ -110,7 +112,7 @@ def _described(name: str, x: Array) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, kind, tuple(x.shape))
 
 
-def _in_order(inputs: Any, names: Sequence[str]) -> list[Array]:
+def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Array]:
     if isinstance(inputs, Mapping):
         if set(inputs) != set(names):
             raise ArgumentError(f"needs the inputs {names} but got {list(inputs)}")
@@ -118,7 +120,7 @@ def _in_order(inputs: Any, names: Sequence[str]) -> list[Array]:
     given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if len(given) != len(names):
         raise ArgumentError(f"needs the inputs {names} but got {len(given)} value(s)")
-    return list(map(_array, given))
+    return dict(zip(names, map(_array, given), strict=True))
 
 
 def _array(x: Any) -> Array:

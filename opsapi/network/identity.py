@@ -54,6 +54,7 @@ def source_identity(source: Source, arithmetic: Arithmetic) -> str | None:
         [sys.version, *versions, None if tflite else reader],
         contents,
         source.signature,
+        [port.info.name for port in source.inputs],
         arithmetic.rules,
         arithmetic.layers,
     )

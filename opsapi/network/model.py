@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -25,6 +25,7 @@ from opsapi.backends import Choice, chosen_backends
 from opsapi.backends.base import Arrays, filled, placed
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
 from opsapi.files import PathLike
+from opsapi.keeping import Kept
 from opsapi.network import garbage
 from opsapi.network.builder import Network
 from opsapi.network.explaining import explained
@@ -45,6 +46,8 @@ from opsapi.workloads.selection import Prepared
 __all__ = ["Model"]
 
 _TRIAL_LENGTH = 960
+_MOST_OVERRIDDEN = 8
+"""How many sets of optional inputs keep their own model."""
 
 
 class Model(Executable):
@@ -105,6 +108,10 @@ class Model(Executable):
         self.input_ports, self.output_ports = _ports(source)
         self.inputs = tuple(port.info for port in self.input_ports)
         self.outputs = tuple(port.info for port in self.output_ports)
+        optional = source.optional if isinstance(source, Source) else {}
+        self.optional_inputs = {name: port.info for name, port in optional.items()}
+        """Those that have a default in the file, and that a call may give by name."""
+        self._overridden: Kept[Any] = Kept(_MOST_OVERRIDDEN)
         self._earlier: Attempt = declined
         """The short cut before the latest, for calls of two kinds that take turns."""
         choice = self._backends, threads
@@ -242,6 +249,8 @@ class Model(Executable):
         the backend that was chosen for the model if that could give other values.
         It starts from the state in ``memory``, if given that, and leaves it as it is.
         """
+        if (other := self._taking(inputs, named)) is not self:
+            return other.record(*inputs, memory=memory, backend=backend, **named)
         inputs = self._in_order(inputs, named)
         self._check("input", inputs, self.inputs, shapes=False)
         instance, count = self._resolved(inputs)
@@ -295,6 +304,18 @@ class Model(Executable):
         direct = memory.stream is None and bool(memory.outputs)
         attempt = instance.attempt(runner, count, held) if direct else declined
         return replace(memory, _attempt=attempt)
+
+    def _taking(self, inputs: Arrays, named: Mapping[str, Array]) -> Any:
+        source = self.source
+        if not (self.optional_inputs and isinstance(source, Source)):
+            return self
+        first = inputs[0] if inputs and isinstance(inputs[0], Mapping) else {}
+        names = tuple(sorted(n for n in {*first, *named} if n in self.optional_inputs))
+        if not names:
+            return self
+        return self._overridden.get(
+            names, lambda: Model(source.taking(names), **self.options)
+        )
 
     def _execute(
         self, inputs: Arrays, out: Any, memory: WorkingMemory | None

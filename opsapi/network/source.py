@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from opsapi.network import garbage
@@ -58,10 +58,24 @@ class Source:
     """The profile that holds unless the user names another."""
     signature: str | None = None
     signatures: tuple[str, ...] = ()
+    optional: Mapping[str, Port] = field(default_factory=dict)
+    """Inputs that have a default. ``build`` takes by name those that a call gives."""
     external: tuple[Any, ...] = ()
     """The bytes that were read from other files, which tell models apart as well."""
     file: File | None = field(default=None, init=False)
     """Where it came from. A changed copy is no longer that file's, and loses this."""
+
+    def taking(self, names: Sequence[str]) -> Source:
+        """Return the source whose last inputs are some of these `optional` ones."""
+
+        def build(net: Any, *tensors: Any) -> Any:
+            given = zip(names, tensors[len(self.inputs) :], strict=True)
+            return self.build(net, *tensors[: len(self.inputs)], **dict(given))
+
+        inputs = *self.inputs, *(self.optional[name] for name in names)
+        source = replace(self, inputs=inputs, build=build, optional={})
+        object.__setattr__(source, "file", self.file)
+        return source
 
     @property
     def file_bytes(self) -> int:

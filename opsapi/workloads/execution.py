@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from types import MappingProxyType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 from opsapi import limits
 from opsapi.arrays import (
@@ -124,6 +124,10 @@ class Executable(ABC):
                 inputs = memory.inputs
                 out = memory.outputs or None if out is None else out
         if named or (inputs and type(inputs[0]) is dict):
+            if (other := self._taking(inputs, named)) is not self:
+                if memory is not None:
+                    raise ArgumentError("optional inputs cannot go with a memory")
+                return other.execute(*inputs, out=out, **named)
             inputs = self._in_order(inputs, named)
         try:
             if not _profiles:
@@ -133,6 +137,10 @@ class Executable(ABC):
             return self._execute(self._in_order(inputs, {}), out, memory)
         except MemoryError as error:
             raise OutOfMemoryError.of(self.name, error) from None
+
+    def _taking(self, inputs: Arrays, named: Mapping[str, Array]) -> Self:
+        """Return what runs a call by name, which may name optional inputs."""
+        return self
 
     def _in_order(self, inputs: Arrays, named: Mapping[str, Array]) -> Arrays:
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 import opsapi
 from onnx_models.building import DRAWS, Graph, load, parsed
 from onnx_models.test_quantized import float_model
-from opsapi import ModelError, workloads
+from opsapi import ModelError, onnx_backend, workloads
 
 X, WEIGHTS = np.float32([1, 2, 3]), np.float32([4, 5, 6])
 
@@ -41,10 +41,34 @@ def test_published_models_agree_with_the_runtime(name, backend):
     assert findings and [finding for finding in findings if not finding.passed] == []
 
 
-def test_an_initializer_that_is_listed_as_an_input_is_a_constant():
-    model = weighted()
-    model.graph.input.insert(0, helper.make_tensor_value_info("c0", 1, [3]))
-    assert load(model).execute(X)[0].tolist() == [4, 10, 18]
+DEFAULTS = """g (float[3] a, float[3] x, float[3] b, int64[?] shape) => (float[] y)
+    <float[3] a = {4, 5, 6}, float[3] b = {1, 1, 1}, int64[1] shape = {3}> {
+    product = Mul(x, a)
+    sum = Add(product, b)
+    y = Reshape(sum, shape)
+}"""
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_an_initializer_that_is_listed_as_an_input_is_its_default(backend):
+    model = load(parsed(DEFAULTS), backend)
+    assert [x.name for x in model.inputs] == ["x"]
+    assert list(model.optional_inputs) == ["a", "b", "shape"]
+    assert model.execute(X, a=X)[0].tolist() == [2, 5, 10]
+    assert model.execute(X, b=X)[0].tolist() == [5, 12, 21]
+    assert model.execute(X)[0].tolist() == [5, 11, 19]
+    feeds = {"shape": np.int64([1, 3]), "x": X, "b": -X}
+    assert model.run(feeds)["y"].tolist() == [[3, 8, 15]]
+
+
+def test_optional_inputs_are_checked_recorded_and_taken_by_the_backend():
+    model, prepared = load(parsed(DEFAULTS)), onnx_backend.prepare(parsed(DEFAULTS))
+    assert model.record(X, a=X).tensor("product").tolist() == [1, 4, 9]
+    assert prepared.run({"a": X, "x": X})["y"].tolist() == [2, 5, 10]
+    with pytest.raises(opsapi.ArgumentError, match=r"must have shape \(3,\)"):
+        model.execute(X, a=X[:2])
+    with pytest.raises(opsapi.ArgumentError, match="optional inputs"):
+        model.execute(X, a=X, memory=model.working_memory())
 
 
 def test_names_need_not_be_utf8():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,9 +20,8 @@ from opsapi.formats.onnx.graphs import Graph, ordered
 from opsapi.formats.onnx.lists import without_sequences
 from opsapi.formats.onnx.narrow import follow_narrow_types
 from opsapi.formats.onnx.node import IMPORTERS, Importer, Node, Operator, Results
-from opsapi.formats.onnx.tensors import Tensors, port, text
+from opsapi.formats.onnx.tensors import Tensors, ports, text
 from opsapi.network import Custom, Tensor
-from opsapi.quant import TensorInfo
 from opsapi.workloads import Descriptor
 
 _EXPANDED = Importer(Node.expand)
@@ -90,7 +88,7 @@ class Parser:
             constants=constants,
             operators=ordered(operators, given),
             captures=tuple(dict.fromkeys(n for n in used if n not in defined)),
-            declared=_declared(graph.output),
+            declared={name: y.info for name, y in ports(graph.output).items()},
         )
         if not self._missing:
             follow_narrow_types(checked)
@@ -194,15 +192,6 @@ def _custom(
 ) -> Results:
     options = {name: node.attribute(name) for name in names}
     return node.add(factory(**options), *node.inputs)
-
-
-def _declared(tensors: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorInfo]:
-    infos = {}
-    for tensor in tensors:
-        if tensor.type.tensor_type.elem_type:
-            with suppress(ModelError):
-                infos[text(tensor.name)] = port(tensor, "output").info
-    return infos
 
 
 def _domain(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -9,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from opsapi.errors import ModelError
 from opsapi.formats.onnx.parsing import Parser, Scope
-from opsapi.formats.onnx.tensors import Tensors, port, text
-from opsapi.network import Custom, Source
+from opsapi.formats.onnx.tensors import Tensors, port, ports, text
+from opsapi.network import Custom, Network, Source, Tensor
 
 __all__ = ["read"]
 
@@ -27,11 +28,20 @@ def read(
     folders = [path.absolute().parent.resolve(), path.resolve().parent] if path else []
     tensors, scope = Tensors(folders), Scope({}).inner(model.opset_import)
     graph = Parser(model.functions, tensors, custom or {}).whole(model.graph, scope)
-    inputs = (x for x in model.graph.input if text(x.name) not in graph.constants)
+    required = (x for x in model.graph.input if text(x.name) not in graph.constants)
+    optional = (x for x in model.graph.input if text(x.name) in graph.constants)
+
+    def build(net: Network, /, *inputs: Tensor, **given: Tensor) -> list[Tensor]:
+        names = *graph.inputs, *given
+        kept = {n: x for n, x in graph.constants.items() if n not in given}
+        whole = replace(graph, inputs=names, constants=kept)
+        return whole.build(net, [*inputs, *given.values()], {})
+
     return Source(
-        inputs=tuple(port(x, "input") for x in inputs),
+        inputs=tuple(port(x, "input") for x in required),
+        optional=ports(optional),
         outputs=tuple(port(y, "output") for y in model.graph.output),
-        build=lambda net, *tensors: graph.build(net, tensors, {}),
+        build=build,
         arithmetic="onnx",
         external=tuple(tensors.external),
     )

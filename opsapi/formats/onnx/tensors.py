@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +77,15 @@ def port(declared: onnx.ValueInfoProto, role: str) -> Port:
     except ArgumentError as error:
         raise ModelError(f"the {role} {declared.name!r}: {error}") from None
     return Port(info, dims if tensor.HasField("shape") else None)
+
+
+def ports(declared: Iterable[onnx.ValueInfoProto]) -> dict[str, Port]:
+    """Describe by name those tensors that have a type which layers can compute in."""
+    found = {}
+    for tensor in declared:
+        with suppress(ModelError):
+            found[text(tensor.name)] = port(tensor, "input")
+    return found
 
 
 class Tensors:
