@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from models.small import assert_like_litert, load, model_of
 
 import opsapi
@@ -108,3 +109,34 @@ def test_compressed_weights_are_refused():
     model.metadata = [schema.MetadataT(name="COMPRESSION_METADATA")]
     with pytest.raises(opsapi.ModelError, match="compressed for TensorFlow Lite Micro"):
         load(model)
+
+
+def _with_options(data):
+    """Load a custom operator, and return the options that its maker is given."""
+    found = {}
+
+    def make(**options):
+        found.update(options)
+        return opsapi.workloads.ElementwiseUnary(operation="neg")
+
+    layer = Operator("Mine", [blank(shape=(2,))], [blank()], struct=bytes(data))
+    load(model_of(layer), custom={"Mine": make})
+    return found
+
+
+def test_custom_options_may_nest():
+    options = {"a": [1, [2.5, "x"], {"b": None, "c": True}], "d": b"raw", "e": []}
+    assert _with_options(flexbuffers.Dumps(options)) == options
+
+
+def test_custom_options_that_unfold_without_end_are_refused():
+    builder = flexbuffers.Builder()
+    with builder.Map(), builder.Vector("bomb"):
+        builder.String("leaf")
+        for _ in range(40):
+            last = builder.LastValue
+            with builder.Vector():
+                builder.ReuseValue(last)
+                builder.ReuseValue(last)
+    with pytest.raises(opsapi.ModelError, match="not a FlexBuffers map"):
+        _with_options(builder.Finish())

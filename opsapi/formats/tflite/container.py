@@ -260,6 +260,7 @@ class _Parser(Tables):
                 if table.CustomOptionsIsNone()
                 else table.CustomOptionsAsNumpy()
             )
+            self.spend(items=custom_options.size)
         return Operator(
             index=index,
             name=name,

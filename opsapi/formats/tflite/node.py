@@ -8,13 +8,13 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from opsapi import workloads
 from opsapi.arrays import Array, Shape, is_float, is_integer
 from opsapi.errors import ArgumentError
 from opsapi.formats.tflite import schema
 from opsapi.formats.tflite.container import Operator
+from opsapi.formats.tflite.tables import flexbuffer_map
 from opsapi.network import Network, Tensor
 from opsapi.network.graph import as_tensors
 from opsapi.quant import TensorInfo
@@ -261,13 +261,3 @@ def relabelled(net: Network, x: Tensor, info: TensorInfo) -> Tensor:
     """Put the stored values of ``x`` under the quantization of ``info``."""
     old, new = ((t.scale, t.zero_point, t.axis) for t in (x.info, info))
     return x if old == new else net.reinterpret(x, info)
-
-
-def flexbuffer_map(data: bytes) -> dict[str, Any]:
-    try:
-        options = flexbuffers.Loads(data) if data else {}
-    except Exception:  # The library checks nothing, and fails in a dozen ways.
-        options = None
-    if not isinstance(options, dict):
-        raise ArgumentError("its options are not a FlexBuffers map")
-    return options

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 from flatbuffers.table import Table
 
 from opsapi import limits
 from opsapi.arrays import Array
-from opsapi.errors import ModelError
+from opsapi.errors import ArgumentError, ModelError
 from opsapi.formats.tflite import schema
 
+_UNFOLDING = 16
+"""How many values may be read for each byte."""
 _UNIONS = "BuiltinOptions", "BuiltinOptions2"
 _KINDS = {
     (union, code): name
@@ -44,37 +47,37 @@ class Tables:
     def __init__(self, data: bytes) -> None:
         self.data, self.bytes = data, np.frombuffer(data, np.uint8).view(_Bytes)
         self._tables_left = min(limits.ENTRIES, len(data))
-        self._items_left = 16 * len(data)
+        self._items_left = _UNFOLDING * len(data)
 
     def tables(self, table: Any, field: str) -> Iterator[Any]:
         count = getattr(table, f"{field}Length")()
         if 4 * count > len(self.data):
             raise ValueError("past the end")
-        self._spend(tables=count)
+        self.spend(tables=count)
         return map(getattr(table, field), range(count))
 
     def vector(self, table: Any, field: str) -> Array:
         values = getattr(table, f"{field}AsNumpy")()
         if isinstance(values, int):  # The field is absent.
             return np.zeros(0, np.int32)
-        self._spend(items=values.size)
+        self.spend(items=values.size)
         return values
 
     def integers(self, table: Any, field: str) -> tuple[int, ...]:
         return tuple(self.vector(table, field).tolist())
 
     def text(self, value: bytes | None) -> str:
-        self._spend(items=len(value or b""))
+        self.spend(items=len(value or b""))
         return (value or b"").decode(errors="replace")
 
-    def _spend(self, tables: int = 0, items: int = 0) -> None:
+    def spend(self, tables: int = 0, items: int = 0) -> None:
         self._tables_left -= tables
         self._items_left -= items
         if self._tables_left < 0 or self._items_left < 0:
             raise ModelError(
                 "the .tflite file is corrupt or too intricate: the limits are "
-                f"{limits.ENTRIES:,} tensors, operators and buffers, and 16 times the "
-                "file's size in names, shapes and scales"
+                f"{limits.ENTRIES:,} tensors, operators and buffers, and {_UNFOLDING} "
+                "times the file's size in names, shapes and scales"
             )
 
 
@@ -144,3 +147,29 @@ def _field_count(kind: str | None) -> int:
     if kind is not None:
         getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=counts.append))
     return counts[-1]
+
+
+def flexbuffer_map(data: bytes) -> dict[str, Any]:
+    """Read a custom operator's options. They too may share parts, within a budget."""
+    left = _UNFOLDING * len(data)
+
+    def plain(part: flexbuffers.Ref) -> Any:
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise ValueError("it unfolds too far")
+        if part.IsMap:
+            pairs = zip(part.AsMap.Keys, part.AsMap.Values, strict=True)
+            return {plain(key): plain(value) for key, value in pairs}
+        if part.IsVector:
+            return list(map(plain, part.AsVector))
+        value = part.Value
+        left -= len(value) if isinstance(value, Sized) else 0
+        return value
+
+    try:
+        options = plain(flexbuffers.GetRoot(data)) if data else {}
+    except Exception:  # The library checks nothing, and fails in a dozen ways.
+        options = None
+    if not isinstance(options, dict):
+        raise ArgumentError("its options are not a FlexBuffers map")
+    return options
