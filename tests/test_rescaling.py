@@ -134,3 +134,11 @@ def test_a_huge_multiplier_leaves_the_other_channels_their_range():
     by = quant.Multiplier.of([2.0**25, 2.0**-20])
     x = np.array([1, 2**45 + 2**20])
     assert quant.single_rounding(x, by).tolist() == [2**25, 2**25 + 1]
+
+
+@pytest.mark.parametrize(("profile", "bound"), [("onnx", 3), ("xnnpack", 2)])
+def test_only_xnnpack_adds_the_zero_point_before_it_rounds_a_bound(profile, bound):
+    x, y = (TensorInfo((1, 1), "int8", scale=4, zero_point=z) for z in (0, 1))
+    dense = workloads.FullyConnected(activation="relu6")  # 6 is 1.5 steps.
+    work = Workload(dense, [x, x], [y], arithmetic=profile, backend="numpy")
+    assert work.execute(np.int8([[9]]), np.int8([[9]]))[0] == bound

@@ -20,7 +20,6 @@ from opsapi.arrays.dtypes import (
     limits,
     working_type,
 )
-from opsapi.arrays.indexing import lookup, scatter
 from opsapi.arrays.libraries import (
     TRACED,
     Array,
@@ -34,6 +33,7 @@ from opsapi.arrays.libraries import (
     widest_float,
 )
 from opsapi.arrays.loops import scan
+from opsapi.arrays.pieces import in_pieces, pointwise
 from opsapi.arrays.places import (
     HOST,
     Place,
@@ -47,14 +47,16 @@ from opsapi.arrays.places import (
 from opsapi.arrays.primitives import (
     clamp,
     divide,
-    extreme,
+    lookup,
     pad,
     sqrt,
-    total,
+    where,
     windows,
 )
 from opsapi.arrays.products import dot
+from opsapi.arrays.reductions import extreme, total
 from opsapi.arrays.rounding import Ties, nearest, to_integer
+from opsapi.arrays.scattering import scatter
 
 __all__ = [
     "BOOL",
@@ -85,6 +87,7 @@ __all__ = [
     "dtype_of",
     "extreme",
     "filled",
+    "in_pieces",
     "is_array",
     "is_bfloat16",
     "is_float",
@@ -98,12 +101,14 @@ __all__ = [
     "overlaps",
     "pad",
     "place_of",
+    "pointwise",
     "quietly",
     "scan",
     "scatter",
     "sqrt",
     "to_integer",
     "total",
+    "where",
     "widest_float",
     "windows",
     "working_type",

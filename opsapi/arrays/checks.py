@@ -26,6 +26,8 @@ def integer(name: str, value: Any, *, least: int | None = None) -> int:
 
 
 def sequence(name: str, values: Any, of: str) -> tuple[Any, ...]:
+    if isinstance(values, tuple):
+        return values
     if isinstance(values, np.ndarray) and values.ndim:
         return tuple(values.tolist())
     if isinstance(values, str) or not isinstance(values, Sequence):
@@ -72,7 +74,8 @@ def axes(values: Any, rank: int) -> tuple[int, ...]:
     """Return distinct axes, given one, several, or None for all."""
     if values is None:
         return tuple(range(rank))
-    listed = values if np.ndim(values) else (values,)
+    several = isinstance(values, tuple | list) or np.ndim(values)
+    listed = values if several else (values,)
     positions = tuple(axis(value, rank) for value in listed)
     if len(set(positions)) < len(positions):
         raise ArgumentError(f"axes {tuple(listed)} repeat an axis; name each once")

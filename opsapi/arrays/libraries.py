@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
-from opsapi.arrays.dtypes import FLOAT32, FLOAT64, DType, Shape, dtype_of
+from opsapi.arrays.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape, dtype_of
 from opsapi.errors import ArgumentTypeError
 
 Array: TypeAlias = Any
@@ -37,8 +37,10 @@ _library_of_class: dict[type, str] = {}
 
 
 def is_array(x: object, /) -> bool:
-    known = type(x) in _library_of_class
-    return known or (not isinstance(x, type) and compat.is_array_api_obj(x))
+    if type(x) in _library_of_class:
+        return True
+    plain = type(x) in (bool, int, float) or isinstance(x, type)
+    return not plain and compat.is_array_api_obj(x)
 
 
 def is_masked(x: object, /) -> bool:
@@ -51,6 +53,8 @@ def library(*arrays: Array) -> str:
 
     Among traced arrays, those of any other library count as constants.
     """
+    if len(arrays) == 1:
+        return _library_of_class.get(type(arrays[0])) or _recognize(arrays[0])
     names = {_library_of_class.get(type(x)) or _recognize(x) for x in arrays}
     if TRACED in names:
         return TRACED
@@ -112,6 +116,8 @@ def widest_float(x: Array, /) -> DType:
 
 def astype(x: Array, dtype: DType, /) -> Array:
     """Convert to ``dtype``; an array that has it already is returned as it is."""
+    if type(x) is np.ndarray:
+        return x.astype(dtype, copy=False)
     if dtype_of(x) == dtype:
         return x
     name = library(x)
@@ -121,4 +127,12 @@ def astype(x: Array, dtype: DType, /) -> Array:
 def filled(shape: Shape, value: float, /, *, like: Array) -> Array:
     """Make an array of one value, with the library, device and type of ``like``."""
     xp = namespace(like)
-    return xp.full(shape, value, dtype=like.dtype, device=compat.device(like))
+    device = None if xp is np else compat.device(like)
+    return xp.full(shape, value, dtype=like.dtype, device=device)
+
+
+def count_up(length: int, /, *, beside: Array) -> Array:
+    """Count from 0 in int32, in the library and on the device of another array."""
+    name = library(beside)
+    dtype, device = native_dtype(name, INT32), compat.device(beside)
+    return module(name).arange(length, dtype=dtype, device=device)

@@ -34,6 +34,13 @@ class Place(NamedTuple):
             return self.device.local_hardware_id
         return None
 
+    @property
+    def on_host(self) -> bool:
+        """Whether its arrays are in main memory, so that NumPy reads them in place."""
+        if self.library == "torch":
+            return self.device.type == "cpu"
+        return self.library == "numpy" or getattr(self.device, "platform", "") == "cpu"
+
     def entered(self) -> AbstractContextManager[Any]:
         """Make this the current device, in the library that goes by one."""
         if self.library == "cupy":
@@ -47,7 +54,7 @@ HOST = Place("numpy")
 def place_of(x: Array, /) -> Place:
     name = library(x)
     if name in ("numpy", TRACED):
-        return Place(name)
+        return HOST if name == "numpy" else Place(name)
     return Place(name, x.device.id if name == "cupy" else compat.device(x))
 
 
@@ -194,6 +201,8 @@ class Resident:
 
     def beside(self, x: Array, /) -> Array:
         """Return the values in the library and on the device of ``x``."""
+        if type(x) is np.ndarray:
+            return self._copies[HOST]
         place = place_of(x)
         if place not in self._copies:
             return self._sent(place)

@@ -6,18 +6,14 @@ and the tracer records it as one node.
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from opsapi.arrays.dtypes import (
-    FLOAT64,
-    DType,
-    dtype_of,
-    is_float,
-)
+import numpy as np
+
+from opsapi.arrays.dtypes import FLOAT64, INT32, dtype_of
 from opsapi.arrays.libraries import (
     Array,
     astype,
@@ -25,8 +21,8 @@ from opsapi.arrays.libraries import (
     is_array,
     library,
     namespace,
-    native_dtype,
 )
+from opsapi.arrays.pieces import pointwise
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Array])
@@ -61,11 +57,53 @@ def clamp(x: Array, low: Array | float, high: Array | float, /) -> Array:
     return astype(namespace(x).clip(x, low, high), dtype_of(x))
 
 
-@clamp.on("cupy")
-def _clamp_without_waiting(x: Array, low: Any, high: Any, /) -> Array:
+@clamp.on("numpy", "cupy")
+def _clamp_by_method(x: Array, low: Any, high: Any, /) -> Array:
     # array-api-compat's clip assigns through masks, which waits for the device.
-    xp = namespace(x)
-    return xp.minimum(xp.maximum(x, low), high)
+    return astype(x.clip(low, high), x.dtype)
+
+
+@Primitive
+def where(condition: Array, a: Array, b: Array, /) -> Array:
+    """Take ``a`` where ``condition`` holds, and else ``b``, which has the same type."""
+    return namespace(condition, a, b).where(condition, a, b)
+
+
+@where.on("numpy")
+def _where_without_branches(condition: Array, a: Array, b: Array, /) -> Array:
+    # NumPy branches on each value, which takes ten times as long on random signs.
+    if max(condition.size, a.size, b.size) < 1024:
+        return np.where(condition, a, b)
+    if condition.all():
+        return np.broadcast_arrays(a, condition, b)[0].copy(order="K")
+    bits = f"u{a.itemsize}"
+    operands = np.broadcast_arrays(a.view(bits), b.view(bits), condition)
+    return _blend(*operands).view(a.dtype)
+
+
+@pointwise
+def _blend(a: Array, b: Array, condition: Array) -> Array:
+    return (a ^ b) * condition ^ b
+
+
+@Primitive
+def lookup(table: Array, picks: Array, /) -> Array:
+    """Index a vector by integers of any shape and type, which are in range."""
+    xp = namespace(table, picks)
+    flat = astype(xp.reshape(picks, (-1,)), INT32)
+    return xp.reshape(xp.take(table, flat, axis=0), tuple(picks.shape))
+
+
+@lookup.on("torch")
+def _lookup_from_zero(table: Array, picks: Array, /) -> Array:
+    # array-api-compat's take makes three passes to allow for negative positions.
+    return table.index_select(0, astype(picks, INT32).ravel()).reshape(picks.shape)
+
+
+@lookup.on("numpy")
+def _lookup_without_checks(table: Array, picks: Array, /) -> Array:
+    # `take` first widens all positions to 64 bits.
+    return pointwise(table.take)(picks, mode="clip")
 
 
 @Primitive
@@ -103,31 +141,6 @@ def _sqrt_with_x64(x: Array, /) -> Array:
 
     with jax.enable_x64(True):
         return _sqrt_in_float64(x)
-
-
-@Primitive
-def total(x: Array, /, *, axes: tuple[int, ...], dtype: DType) -> Array:
-    """Sum over ``axes``, which are kept with length 1, accumulating in ``dtype``."""
-    wide = native_dtype(library(x), dtype)
-    return namespace(x).sum(x, axis=axes, dtype=wide, keepdims=True)
-
-
-@Primitive
-def extreme(x: Array, /, *, operation: str, axes: tuple[int, ...]) -> Array:
-    """Take the ``"max"`` or ``"min"`` over ``axes``, kept with length 1. NaN wins."""
-    return getattr(namespace(x), operation)(x, axis=axes, keepdims=True)
-
-
-@extreme.on("jax")
-def _extreme_minding_nan(
-    x: Array, /, *, operation: str, axes: tuple[int, ...]
-) -> Array:
-    # XLA's larger reductions on a CPU pass over NaN.
-    result = extreme.portable(x, operation=operation, axes=axes)
-    if not is_float(dtype_of(x)):
-        return result
-    xp = namespace(x)
-    return xp.where(xp.any(xp.isnan(x), axis=axes, keepdims=True), math.nan, result)
 
 
 @Primitive
@@ -171,5 +184,14 @@ def windows(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
 
 @windows.on("numpy", "cupy")
 def _windows_as_a_view(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
-    view = sys.modules[library(x)].lib.stride_tricks.sliding_window_view(x, size, axis)
-    return view[(*(slice(None),) * (axis % x.ndim), slice(None, None, step))]
+    # CuPy's sliding_window_view checks the size on the device, and waits for that.
+    shape, strides = [*x.shape, size], [*x.strides, x.strides[axis]]
+    axis %= x.ndim
+    shape[axis] = (shape[axis] - size) // step + 1
+    strides[axis] *= step if shape[axis] > 1 else 1
+    return sys.modules[library(x)].lib.stride_tricks.as_strided(x, shape, strides)
+
+
+@windows.on("torch")
+def _windows_unfolded(x: Array, /, *, axis: int, size: int, step: int = 1) -> Array:
+    return x.unfold(axis, size, min(step, x.shape[axis]))

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
 import math
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from opsapi.arrays.dtypes import (
     FLOAT32,
     FLOAT64,
     INT64,
     DType,
+    Shape,
     dtype_of,
     is_float,
     limits,
 )
 from opsapi.arrays.libraries import Array, astype, library, namespace, widest_float
-from opsapi.arrays.primitives import Primitive, total
+from opsapi.arrays.pieces import PIECE, in_pieces
+from opsapi.arrays.primitives import Primitive
+from opsapi.arrays.reductions import terms_of, total
 
-_MOST_SLICES = 128
+_MOST_SLICES = 256
+_LEAST_ROWS = 1024
+"""BLAS packs the second matrix anew for each piece of the first."""
 
 
 @Primitive
@@ -27,26 +33,51 @@ def dot(a: Array, b: Array, /, *, axes: tuple[int, ...], dtype: DType) -> Array:
     The operands have equal ranks, and equal lengths along ``axes``, which the
     result drops. They are widened first, so integer products do not wrap.
     """
-    summed = sorted(axis % a.ndim for axis in axes)
-    depth = math.prod(a.shape[axis] for axis in summed)
-    pairs = list(zip(a.shape, b.shape, strict=True))
-    is_matrix = any(m > n for m, n in pairs) and any(m < n for m, n in pairs)
-    stacked = any(m == n > 1 for k, (m, n) in enumerate(pairs) if k not in summed)
-    if stacked and not is_matrix and 0 < depth <= _MOST_SLICES:
-        return _by_slices(a, b, summed, dtype)
+    plan = _planned(tuple(a.shape), tuple(b.shape), axes)
+    return namespace(a).squeeze(_kept(a, b, plan, dtype), plan.summed)
+
+
+class _Plan(NamedTuple):
+    """The axes of a product, sorted by which operands have them."""
+
+    summed: tuple[int, ...]
+    stack: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    depth: int
+    by_slices: bool
+
+
+@lru_cache(maxsize=1024)
+def _planned(a: Shape, b: Shape, axes: tuple[int, ...]) -> _Plan:
+    summed = tuple(sorted(axis % len(a) for axis in axes))
+    kept = [axis for axis in range(len(a)) if axis not in summed]
+    stack = tuple(axis for axis in kept if a[axis] == b[axis])
+    rows = tuple(axis for axis in kept if axis not in stack and b[axis] == 1)
+    columns = tuple(axis for axis in kept if axis not in stack + rows)
+    depth = math.prod(a[axis] for axis in summed)
+    # A stack of vectors, as in a depthwise convolution, is not worth copying for BLAS.
+    vectors = any(a[axis] > 1 for axis in stack) and not (rows and columns)
+    in_line = summed == (len(a) - 1,) and depth >= 8
+    by_slices = vectors and not in_line and 0 < depth <= _MOST_SLICES
+    return _Plan(summed, stack, rows, columns, depth, by_slices)
+
+
+def _kept(a: Array, b: Array, plan: _Plan, dtype: DType) -> Array:
+    """Compute `dot`, and keep the summed axes with length 1."""
+    if plan.by_slices:
+        add = partial(_by_slices, plan.summed, dtype)
+        return in_pieces(add, a, b, whole=plan.summed, size=PIECE * plan.depth)
     if is_float(dtype):
-        return _by_matmul(a, b, summed, dtype)
-    largest = depth * _largest(a) * _largest(b)
+        return _by_matmul(a, b, plan, dtype, dtype)
+    largest = plan.depth * _largest(a) * _largest(b)
     for real, bits in (FLOAT32, 24), (FLOAT64, 53):
         # Devices may multiply float32 with fewer bits; NumPy never does.
         usable = library(a) == "numpy" if real == FLOAT32 else widest_float(a) == real
         if usable and largest <= 2**bits:
-            exact = _by_matmul(a, b, summed, real)
-            return astype(
-                exact if largest <= limits(dtype)[1] else astype(exact, INT64), dtype
-            )
-    products = astype(a, dtype) * astype(b, dtype)
-    return namespace(a).squeeze(total(products, axes=axes, dtype=dtype), tuple(summed))
+            exact = dtype if largest <= limits(dtype)[1] else INT64
+            return astype(_by_matmul(a, b, plan, real, exact), dtype)
+    return total(astype(a, dtype) * astype(b, dtype), axes=plan.summed, dtype=dtype)
 
 
 def _largest(x: Array) -> int:
@@ -56,30 +87,30 @@ def _largest(x: Array) -> int:
     return max(map(abs, limits(dtype_of(x))))
 
 
-def _by_slices(a: Array, b: Array, summed: list[int], dtype: DType) -> Array:
-    """Add up the few terms of a product that is no matrix product."""
-    result = None
-    for picks in itertools.product(*(range(a.shape[axis]) for axis in summed)):
-        chosen = dict(zip(summed, picks, strict=True))
-        key = tuple(chosen.get(axis, slice(None)) for axis in range(a.ndim))
-        term = astype(a[key], dtype) * astype(b[key], dtype)
-        result = term if result is None else result + term
-    return result
+def _by_slices(summed: tuple[int, ...], dtype: DType, a: Array, b: Array) -> Array:
+    pairs = zip(terms_of(a, summed), terms_of(astype(b, dtype), summed), strict=True)
+    products = (astype(x, dtype) * y for x, y in pairs)
+    return sum(products, next(products))
 
 
-def _by_matmul(a: Array, b: Array, summed: list[int], real: DType) -> Array:
-    """Sort the other axes by the operands that have them, into a stack of matrices."""
-    xp = namespace(a, b)
-    kept = [axis for axis in range(a.ndim) if axis not in summed]
-    stack = [axis for axis in kept if a.shape[axis] == b.shape[axis]]
-    rows = [axis for axis in kept if axis not in stack and b.shape[axis] == 1]
-    columns = [axis for axis in kept if axis not in stack + rows]
-    left = astype(_regrouped(a, stack, rows + columns, summed), real)
+def _by_matmul(a: Array, b: Array, plan: _Plan, real: DType, dtype: DType) -> Array:
+    """Multiply in ``real``, as stacks of matrices, and convert to ``dtype``."""
+    xp, (summed, stack, rows, columns, depth, _) = namespace(a, b), plan
     right = astype(_regrouped(b, stack, summed, rows + columns), real)
-    order = stack + rows + columns
-    sizes = [(b if axis in columns else a).shape[axis] for axis in order]
-    result = xp.reshape(_matmul(left, right), tuple(sizes))
-    return xp.permute_dims(result, tuple(map(order.index, kept)))
+    order = stack + rows + columns + summed
+
+    def multiply(part: Array) -> Array:
+        left = astype(_regrouped(part, stack, rows + columns, summed), real)
+        sizes = [(b if k in columns else part).shape[k] for k in stack + rows + columns]
+        y = xp.reshape(
+            astype(_matmul(left, right), dtype), (*sizes, *[1] * len(summed))
+        )
+        return xp.permute_dims(y, tuple(map(order.index, range(a.ndim))))
+
+    if len(summed) == 1 and dtype_of(a) == real:  # Nothing is copied.
+        return multiply(a)
+    size = max(4 * PIECE, _LEAST_ROWS * depth)
+    return in_pieces(multiply, a, whole=stack + summed, size=size)
 
 
 @Primitive
@@ -93,7 +124,7 @@ def _matmul_with_every_bit(a: Array, b: Array, /) -> Array:
     return namespace(a).matmul(a, b, precision="highest")
 
 
-def _regrouped(x: Array, *groups: list[int]) -> Array:
+def _regrouped(x: Array, *groups: tuple[int, ...]) -> Array:
     xp = namespace(x)
     sizes = tuple(math.prod(x.shape[axis] for axis in group) for group in groups)
     order = tuple(axis for group in groups for axis in group)

@@ -8,6 +8,7 @@ import numpy as np
 
 from opsapi.arrays.dtypes import INT32, INT64, DType, dtype_of, limits
 from opsapi.arrays.libraries import Array, astype, filled, namespace
+from opsapi.arrays.pieces import pointwise
 from opsapi.arrays.primitives import Primitive, clamp
 
 Ties: TypeAlias = Literal["away", "even"]
@@ -45,3 +46,17 @@ def to_integer(x: Array, offset: Array, /, *, dtype: DType, ties: Ties) -> Array
     x, last = nearest(x, ties=ties), float(np.nextafter(dtype_of(x).type(high + 1), 0))
     whole = astype(clamp(x, float(low), last), dtype)
     return xp.where(x > last, filled((), high, like=whole), whole)
+
+
+@to_integer.on("numpy")
+@pointwise
+def _in_fewer_steps(x: Array, offset: Array, /, *, dtype: DType, ties: Ties) -> Array:
+    if dtype.itemsize > 2 or not x.ndim or x.itemsize < 4:
+        return to_integer.portable(x, offset, dtype=dtype, ties=ties)
+    (low, high), shift = limits(dtype), offset.astype(x.dtype)
+    inside = x.clip(low - shift, high - shift)
+    np.copyto(inside, 0, where=np.isnan(inside))
+    if ties == "even":
+        return (np.rint(inside) + shift).astype(dtype)
+    halves = (inside * 2).astype(INT32)  # An odd count of them rounds outward.
+    return (((halves + (halves >> 31) + 1) >> 1) + offset).astype(dtype)

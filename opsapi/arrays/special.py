@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from opsapi.arrays.dtypes import FLOAT32, FLOAT64, DType, dtype_of
 from opsapi.arrays.libraries import Array, namespace
-from opsapi.arrays.primitives import Primitive, clamp
+from opsapi.arrays.pieces import pointwise
+from opsapi.arrays.primitives import Primitive, clamp, where
 
 
 class _Plan(NamedTuple):
@@ -25,6 +26,7 @@ _PLANS = {FLOAT32: _Plan(4, 7, 11), FLOAT64: _Plan(6, 13, 26)}
 
 
 @Primitive
+@pointwise
 def erf(x: Array, /) -> Array:
     """Compute the error function of float32 or float64, within 4 ulp.
 
@@ -37,7 +39,7 @@ def erf(x: Array, /) -> Array:
     root = horner(size - 2, coefficients=far)
     square = root * root
     small = size + size * horner(size * size, coefficients=near)
-    return xp.copysign(xp.where(size < 1, small, 1 - square * square), x)
+    return xp.copysign(where(size < 1, small, 1 - square * square), x)
 
 
 @erf.on("torch")

@@ -15,7 +15,10 @@ from opsapi.arrays import (
     clamp,
     divide,
     dtype_of,
+    in_pieces,
     namespace,
+    pointwise,
+    where,
 )
 from opsapi.arrays.special import erf
 from opsapi.errors import ArgumentError
@@ -38,6 +41,7 @@ __all__ = [
 
 
 @operator
+@pointwise
 def sigmoid(x: Array, /) -> Array:
     """Compute ``1 / (1 + exp(-x))``."""
     (real,) = reals(x)
@@ -93,6 +97,7 @@ def check_bounds(lower: float, upper: float) -> None:
 
 
 @operator
+@pointwise
 def softplus(x: Array, /) -> Array:
     """Compute ``log(1 + exp(x))``, in a form that does not overflow."""
     xp, (real,) = namespace(x), reals(x)
@@ -100,17 +105,19 @@ def softplus(x: Array, /) -> Array:
 
 
 @operator
+@pointwise
 def leaky_relu(x: Array, /, *, alpha: float) -> Array:
     """Compute ``alpha * x`` where ``x < 0``, and ``x`` elsewhere."""
     real, slope = _with_numbers(x, alpha=alpha)
-    return astype(namespace(x).where(real < 0, slope * real, real), dtype_of(x))
+    return astype(_leaked(real, slope), dtype_of(x))
 
 
 @operator
+@pointwise
 def elu(x: Array, /, *, alpha: float = 1.0) -> Array:
     """Compute ``alpha * (exp(x) - 1)`` where ``x < 0``, and ``x`` elsewhere."""
     xp, (real, factor) = namespace(x), _with_numbers(x, alpha=alpha)
-    return astype(xp.where(real < 0, factor * xp.expm1(real), real), dtype_of(x))
+    return astype(where(real < 0, factor * xp.expm1(real), real), dtype_of(x))
 
 
 @operator
@@ -121,6 +128,7 @@ def square(x: Array, /) -> Array:
 
 
 @operator
+@pointwise
 def hard_swish(x: Array, /) -> Array:
     """Compute ``x * min(max(x + 3, 0), 6) / 6``, from left to right."""
     real, six = reals(x, 6)
@@ -129,6 +137,7 @@ def hard_swish(x: Array, /) -> Array:
 
 
 @operator
+@pointwise
 def gelu(x: Array, /, *, approximate: bool = False) -> Array:
     """Compute ``x * (1 + erf(x / sqrt(2))) / 2``.
 
@@ -156,7 +165,11 @@ def prelu(x: Array, alpha: Array | float, /, *, axis: int | None = None) -> Arra
     real, slope = reals(x, alpha)
     xp = namespace(real, slope)
     slope = xp.reshape(slope, slope_shape(tuple(x.shape), tuple(slope.shape), axis))
-    return astype(xp.where(real < 0, slope * real, real), dtype_of(x))
+    return astype(in_pieces(_leaked, real, slope), dtype_of(x))
+
+
+def _leaked(x: Array, slope: Array) -> Array:
+    return where(x < 0, slope * x, x)
 
 
 def slope_shape(x: Shape, alpha: Shape, axis: int | None) -> Shape:

@@ -123,17 +123,12 @@ def _simplest(terms: Sequence[_Term]) -> list[_Term]:
                     f"the axes labelled {'...' if label.isdigit() else label!r} have "
                     f"lengths {lengths[label]} and {n}; they must be equal, or 1"
                 )
-    return [
-        _summed(
-            t,
-            [
-                k
-                for k, n in zip(t.labels, t.array.shape, strict=True)
-                if n == lengths.get(k, 1)
-            ],
-        )
-        for t in terms
-    ]
+    simplest = []
+    for x, labels in terms:
+        pairs = zip(labels, x.shape, strict=True)
+        full = [label for label, n in pairs if n == lengths.get(label, 1)]
+        simplest.append(_summed(_Term(x, labels), full))
+    return simplest
 
 
 def _diagonal(term: _Term) -> _Term:

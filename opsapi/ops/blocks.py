@@ -162,7 +162,6 @@ def _batched_shape(x: Shape, blocks: Shape, padding: Padding, first: int) -> Sha
 
 def _image(x: Array, layout: Layout) -> Shape:
     """Return the batch, height, width and channels."""
-    namespace(x)
     if x.ndim != 4:
         raise ArgumentError(
             f"needs an {layout} image, of rank 4, but got shape {tuple(x.shape)}"

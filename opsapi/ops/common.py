@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Literal, ParamSpec, TypeAlias
+from typing import Any, Literal, ParamSpec, TypeAlias
 
 import numpy as np
 
 from opsapi.arrays import (
-    INT32,
     Array,
-    Resident,
     Shape,
     astype,
     checks,
@@ -20,9 +19,11 @@ from opsapi.arrays import (
     is_array,
     is_float,
     library,
+    namespace,
     quietly,
     working_type,
 )
+from opsapi.arrays.libraries import count_up
 from opsapi.errors import ArgumentError, ArgumentTypeError, BackendError
 
 P = ParamSpec("P")
@@ -44,8 +45,24 @@ def operator(function: Callable[P, Array]) -> Callable[P, Array]:
             raise BackendError(
                 f"{function.__name__}: the arrays' library lacks a kernel: {error}"
             ) from None
+        except (AttributeError, TypeError):
+            _check_arrays(function, args, kwargs)
+            raise
 
     return named
+
+
+def _check_arrays(function: Callable[..., Array], args: Any, kwargs: Any) -> None:
+    """After a failure, see if the cause is a list or the like in place of an array."""
+    parameters = inspect.signature(function).parameters
+    for name, value in (dict(zip(parameters, args, strict=False)) | kwargs).items():
+        wanted = parameters[name].annotation if name in parameters else None
+        needed = wanted == "Array" or (wanted == "Array | None" and value is not None)
+        if needed and not is_array(value):
+            raise ArgumentTypeError(
+                f"{function.__name__}: expected an array for {name} but got "
+                f"{type(value).__name__}; numpy.asarray makes one"
+            ) from None
 
 
 def reals(x: Array, /, *operands: Array | float) -> tuple[Array, ...]:
@@ -68,9 +85,7 @@ def reals(x: Array, /, *operands: Array | float) -> tuple[Array, ...]:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, float | int) or (
-        is_array(value) and library(value) == "numpy" and not hasattr(value, "__len__")
-    )
+    return isinstance(value, float | int | np.generic)
 
 
 def channel_axis(shape: Shape, layout: Layout) -> int:
@@ -90,5 +105,5 @@ def along(length: int, axis: int, rank: int) -> Shape:
 
 def positions(length: int, axis: int, rank: int, *, beside: Array) -> Array:
     """Count along one axis in int32, in a shape that broadcasts at this rank."""
-    numbers = np.arange(length, dtype=INT32).reshape(along(length, axis, rank))
-    return Resident(numbers).beside(beside)
+    numbers = count_up(length, beside=beside)
+    return namespace(numbers).reshape(numbers, along(length, axis, rank))

@@ -46,13 +46,9 @@ def conv2d(
     of one group. Floats come back in the type of ``x``; 16-bit ones are summed in
     float32. Integers are summed exactly in ``dtype``, by default int64.
     """
-    dtype, order = (
-        result_type(x, weights, bias, dtype),
-        layout_2d(layout, weight_layout),
-    )
-    plan = Convolution.of(
-        x.shape, weights.shape, "OHWI", order, groups, layout, stride, dilation, padding
-    )
+    dtype = result_type(x, weights, bias, dtype)
+    order, geometry = layout_2d(layout, weight_layout), (stride, dilation, padding)
+    plan = Convolution.of(x.shape, weights.shape, order, groups, layout, *geometry)
     return plan.apply(x, weights, bias, dtype)
 
 
@@ -76,17 +72,8 @@ def depthwise_conv2d(
     """
     dtype = result_type(x, weights, bias, dtype)
     groups = depthwise_groups(tuple(x.shape), tuple(weights.shape), layout)
-    plan = Convolution.of(
-        x.shape,
-        weights.shape,
-        "OHWI",
-        "IHWO",
-        groups,
-        layout,
-        stride,
-        dilation,
-        padding,
-    )
+    geometry = stride, dilation, padding
+    plan = Convolution.of(x.shape, weights.shape, "IHWO", groups, layout, *geometry)
     return plan.apply(x, weights, bias, dtype)
 
 
@@ -110,21 +97,9 @@ def conv3d(
     "NHWC" has the channels last, and "DHWIO" weights, as in LiteRT. "NCHW" has them
     second, and needs a ``weight_layout``: torch has "OIDHW", Arm NN "DHWIO".
     """
-    dtype, order = (
-        result_type(x, weights, bias, dtype),
-        layout_3d(layout, weight_layout),
-    )
-    plan = Convolution.of(
-        x.shape,
-        weights.shape,
-        "ODHWI",
-        order,
-        groups,
-        layout,
-        stride,
-        dilation,
-        padding,
-    )
+    dtype = result_type(x, weights, bias, dtype)
+    order, geometry = layout_3d(layout, weight_layout), (stride, dilation, padding)
+    plan = Convolution.of(x.shape, weights.shape, order, groups, layout, *geometry)
     return plan.apply(x, weights, bias, dtype)
 
 
@@ -186,7 +161,6 @@ class Convolution(NamedTuple):
         cls,
         x: Shape,
         weights: Shape,
-        letters: str,
         weight_layout: str,
         groups: int,
         layout: Layout,
@@ -195,6 +169,7 @@ class Convolution(NamedTuple):
         padding: Padding,
     ) -> Convolution:
         x, weights = tuple(x), tuple(weights)
+        letters = "ODHWI" if "D" in weight_layout else "OHWI"
         outputs, *size, inputs = weight_sizes(weights, weight_layout, letters)
         sliding = Sliding.over(
             x,
@@ -223,11 +198,8 @@ class Convolution(NamedTuple):
     def apply(self, x: Array, weights: Array, bias: Array | None, dtype: Any) -> Array:
         xp, axis, rank = namespace(x, weights), self.channel_axis, x.ndim
         filters = xp.permute_dims(weights, self.order)
-        kernel, lead, rest = (
-            filters.shape[1:],
-            self.shape[:axis],
-            self.shape[axis + 1 :],
-        )
+        shape, kernel = self.shape, filters.shape[1:]
+        lead, rest = shape[:axis], shape[axis + 1 :]
         # Both operands get the result's axes, its channels split into the group and
         # the place in it, and then the axes to sum: the window and the input channel.
         split = (*lead, self.groups, 1, kernel[-1], *rest, *kernel[:-1])
@@ -238,5 +210,5 @@ class Convolution(NamedTuple):
             filters, (*[1] * len(lead), *channels, *[1] * len(rest), *kernel)
         )
         summed = tuple(range(rank + 1, patches.ndim))
-        sums = xp.reshape(sum_of_products(patches, filters, summed, dtype), self.shape)
+        sums = xp.reshape(sum_of_products(patches, filters, summed, dtype), shape)
         return biased(sums, bias, axis, dtype)

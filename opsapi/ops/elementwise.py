@@ -20,7 +20,9 @@ from opsapi.arrays import (
     library,
     limits,
     namespace,
+    pointwise,
     sqrt,
+    where,
     widest_float,
 )
 from opsapi.arrays.primitives import Primitive
@@ -135,7 +137,6 @@ def _check_bool(x: Array) -> None:
 
 def _operands(a: Array, b: Any) -> tuple[Array, ...]:
     """Check a pair, and bring it to the type that it computes in."""
-    library(a)
     dtype = dtype_of(a)
     if not is_number(b):
         library(a, b)
@@ -161,12 +162,14 @@ def _squared_difference(a: Array, b: Array) -> Array:
     return difference * difference
 
 
+@pointwise
 def _floor_of_quotient(a: Array, b: Array) -> Array:
     # A float32 quotient may round up to a whole number, as 1 / 0.1 does.
     wide = widest_float(a)
     return namespace(a, b).floor(divide(astype(a, wide), astype(b, wide)))
 
 
+@pointwise
 def _integer_quotient(a: Array, b: Array, *, floor: bool) -> Array:
     # Libraries differ, or trap, on a zero divisor and on the least integer over -1.
     xp, signed = namespace(a, b), dtype_of(a).kind == "i"
@@ -179,38 +182,42 @@ def _integer_quotient(a: Array, b: Array, *, floor: bool) -> Array:
     return xp.where(awkward, a * b, quotient)
 
 
+@pointwise
 def _integer_power(a: Array, b: Array) -> Array:
     xp, dtype, one = namespace(a, b), dtype_of(a), filled((), 1, like=a)
-    result, square = xp.where(b & 1 != 0, a, one), a
+    result, square = where(b & 1 != 0, a, one), a
     for bit in range(1, limits(dtype)[1].bit_length()):
         square = square * square
-        result = xp.where((b >> bit) & 1 != 0, result * square, result)
+        result = where((b >> bit) & 1 != 0, result * square, result)
     return xp.where((b < 0) & (xp.abs(a) != 1), filled((), 0, like=a), result)
 
 
+@pointwise
 def _integer_remainder(a: Array, b: Array, *, floor: bool) -> Array:
     rest = a - _integer_quotient(a, b, floor=floor) * b
     return namespace(a, b).where(b == 0, filled((), 0, like=a), rest)
 
 
+@pointwise
 def _real_remainder(a: Array, b: Array, *, floor: bool) -> Array:
     # Libraries agree on positive operands, and on nothing else.
     xp = namespace(a, b)
     size, bound = xp.abs(a), xp.abs(b)
     exact = getattr(xp, "fmod", xp.remainder)  # CuPy's remainder rounds a product.
-    rest = xp.copysign(xp.where(size < bound, size, exact(size, bound)), a)
+    rest = xp.copysign(where(size < bound, size, exact(size, bound)), a)
     if not floor:
         return rest
-    return xp.copysign(xp.where((rest != 0) & ((a < 0) != (b < 0)), rest + b, rest), b)
+    return xp.copysign(where((rest != 0) & ((a < 0) != (b < 0)), rest + b, rest), b)
 
 
+@pointwise
 def _shifted(a: Array, b: Array, *, left: bool) -> Array:
-    xp, last = namespace(a, b), 8 * dtype_of(a).itemsize - 1
+    last = 8 * dtype_of(a).itemsize - 1
     inside = (b >= 0) & (b <= last)
-    count = xp.where(inside, b, filled((), last, like=b))
+    count = where(inside, b, filled((), last, like=b))
     if not left and dtype_of(a).kind == "i":
         return a >> count
-    return xp.where(inside, a << count if left else a >> count, filled((), 0, like=a))
+    return where(inside, a << count if left else a >> count, filled((), 0, like=a))
 
 
 def _sign(x: Array) -> Array:

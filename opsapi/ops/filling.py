@@ -13,7 +13,7 @@ from opsapi.arrays import INT32, Array, Resident, checks, dtype_of, filled, name
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import operator
 from opsapi.ops.slicing import span
-from opsapi.quant import TensorInfo, code_of
+from opsapi.quant.coding import stored
 
 __all__ = ["fill", "pad", "rank", "shape"]
 
@@ -58,7 +58,6 @@ def pad(
 @operator
 def fill(shape: Sequence[int], value: float, /, *, like: Array) -> Array:
     """Make an array of one value, with the library, device and type of ``like``."""
-    namespace(like)
     sizes = checks.integers("shape", shape, least=0)
     return filled(sizes, held(value, like), like=like)
 
@@ -66,7 +65,6 @@ def fill(shape: Sequence[int], value: float, /, *, like: Array) -> Array:
 @operator
 def shape(x: Array, /) -> Array:
     """Return the length of each axis, as an int32 vector beside ``x``."""
-    namespace(x)
     if max(x.shape, default=0) >= 2**31:
         raise ArgumentError(f"int32 cannot hold the shape {tuple(x.shape)}")
     return Resident(np.asarray(x.shape, INT32)).beside(x)
@@ -75,7 +73,6 @@ def shape(x: Array, /) -> Array:
 @operator
 def rank(x: Array, /) -> Array:
     """Return the number of axes, as an int32 array of no axes beside ``x``."""
-    namespace(x)
     return Resident(np.asarray(x.ndim, INT32)).beside(x)
 
 
@@ -89,7 +86,7 @@ def number(name: str, value: Any) -> float:
 
 def held(value: float, x: Array) -> float:
     """Return a number as the type of ``x`` holds it, so that no library rounds it."""
-    return code_of(number("fill", value), TensorInfo((), dtype_of(x))).item()
+    return stored(number("fill", value), dtype_of(x)).item()
 
 
 def check_mode(mode: PadMode, value: float) -> None:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from typing import get_args
 
+import numpy as np
+
 from opsapi.arrays import (
     BOOL,
     INT32,
@@ -28,9 +30,11 @@ from opsapi.arrays import (
     limits,
     namespace,
     scatter,
+    where,
     working_type,
 )
-from opsapi.arrays.indexing import Combine
+from opsapi.arrays.primitives import Primitive
+from opsapi.arrays.scattering import Combine
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import operator, positions
 from opsapi.ops.filling import held
@@ -114,14 +118,14 @@ def gather_elements(
     of ``x``. Negative indices count from the end; those out of range give ``fill``.
     """
     axis = _element_axis(x, indices, axis)
-    xp, length, value = namespace(x, indices), x.shape[axis], held(fill, x)
+    length, value = x.shape[axis], held(fill, x)
     if not length or 0 in indices.shape:
         return filled(tuple(indices.shape), value, like=x)
     box = (slice(None if k == axis else n) for k, n in enumerate(indices.shape))
     picks = _located(indices, length)
     safe = clamp(picks, 0, length - 1)
     y = _along_axis(x[tuple(box)], safe, axis)
-    return xp.where(safe == picks, y, filled((), value, like=y))
+    return where(safe == picks, y, filled((), value, like=y))
 
 
 @operator
@@ -247,7 +251,21 @@ def _taken(x: Array, picks: Array, axis: int, batch_dims: int, fill: float) -> A
     picks = xp.reshape(picks, lined)
     safe = clamp(picks, 0, shape[axis] - 1)
     if batch_dims:
-        y = _along_axis(x, safe, axis)
+        y = _of_each_item(x, safe, axis=axis, batch_dims=batch_dims)
     else:
         y = xp.take(x, xp.reshape(safe, (count,)), axis=axis)
-    return xp.reshape(xp.where(safe == picks, y, filled((), value, like=y)), result)
+    return xp.reshape(where(safe == picks, y, filled((), value, like=y)), result)
+
+
+@Primitive
+def _of_each_item(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
+    """Take along an axis, by positions that vary only there and along the batch."""
+    return _along_axis(x, picks, axis)
+
+
+@_of_each_item.on("numpy")
+def _as_whole_slices(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
+    batch = x.shape[:batch_dims]
+    items = np.indices((*batch, 1), sparse=True)[:-1]
+    slices = np.moveaxis(x, axis, batch_dims)[(*items, picks.reshape(*batch, -1))]
+    return np.moveaxis(slices, batch_dims, axis)

@@ -59,10 +59,8 @@ def resample(
     """
     checks.choice("kernel", kernel, get_args(Kernel))
     xp, (real,), axis = namespace(x), reals(x), checks.axis(axis, x.ndim)
-    length, centres = (
-        x.shape[axis],
-        np.array(checks.sequence("at", at, "numbers"), float),
-    )
+    length = x.shape[axis]
+    centres = np.array(checks.sequence("at", at, "numbers"), float)
     if not (length and centres.ndim == 1 and np.all(np.abs(centres) < _FAR)):
         raise ArgumentError(
             f"needs values along axis {axis} of shape {tuple(x.shape)}, and finite "

@@ -15,9 +15,9 @@ from opsapi.arrays import (
     namespace,
 )
 from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.ops.common import along, operator, positions
+from opsapi.ops.common import operator, positions
 from opsapi.ops.filling import held
-from opsapi.ops.indexing import gather_elements
+from opsapi.ops.indexing import gather
 
 __all__ = ["one_hot", "reverse_sequence", "triangle"]
 
@@ -67,20 +67,18 @@ def reverse_sequence(
 
     A length is limited to between 0 and the number of steps.
     """
-    xp, (time, batch) = (
-        namespace(x, lengths),
-        checks.axes((time_axis, batch_axis), x.ndim),
-    )
+    xp = namespace(x, lengths)
+    time, batch = checks.axes((time_axis, batch_axis), x.ndim)
     if tuple(lengths.shape) != (x.shape[batch],):
         raise ArgumentError(
             f"lengths must have shape ({x.shape[batch]},), one for each item of shape "
             f"{tuple(x.shape)}, but got {tuple(lengths.shape)}"
         )
-    counts = _bounded("lengths", lengths, x.shape[time])
-    counts = xp.reshape(counts, along(x.shape[batch], batch, x.ndim))
-    steps = positions(x.shape[time], time, x.ndim, beside=counts)
+    counts = _bounded("lengths", lengths, x.shape[time])[:, None]
+    steps = positions(x.shape[time], 1, 2, beside=counts)
     sources = xp.where(steps < counts, counts - 1 - steps, steps)
-    return gather_elements(x, xp.broadcast_to(sources, tuple(x.shape)), axis=time)
+    y = gather(xp.moveaxis(x, (batch, time), (0, 1)), sources, axis=1, batch_dims=1)
+    return xp.moveaxis(y, (0, 1), (batch, time))
 
 
 def _bounded(name: str, values: Array, most: int) -> Array:

@@ -14,6 +14,7 @@ from opsapi.arrays import (
     clamp,
     divide,
     dtype_of,
+    in_pieces,
     namespace,
     pad,
     sqrt,
@@ -97,12 +98,15 @@ def l2_norm(x: Array, /, *, eps: float, layout: Layout, ordered: bool = False) -
     all channels. The sum is taken in float64; ``ordered`` is as in `reduce`.
     """
     (real,), axis = reals(x), l2_axis(tuple(x.shape), layout)
-    wide = astype(real, widest_float(x))
-    squares = reduce(
-        wide * wide, operation="sum", axes=axis, keep_dims=True, ordered=ordered
-    )
-    norm = sqrt(clamp(squares, checks.finite("eps", eps, least=0), math.inf))
-    return astype(real * astype(_inverse(norm), dtype_of(real)), dtype_of(x))
+    eps = checks.finite("eps", eps, least=0)
+    add = functools.partial(reduce, operation="sum", axes=axis, keep_dims=True)
+
+    def normalized(part: Array) -> Array:
+        wide = astype(part, widest_float(part))
+        norm = sqrt(clamp(add(wide * wide, ordered=ordered), eps, math.inf))
+        return part * astype(_inverse(norm), dtype_of(part))
+
+    return astype(in_pieces(normalized, real, whole=[axis]), dtype_of(x))
 
 
 @operator

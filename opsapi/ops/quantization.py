@@ -22,10 +22,10 @@ from opsapi.arrays import (
     filled,
     is_float,
     is_integer,
-    library,
     limits,
     namespace,
     nearest,
+    pointwise,
     quietly,
     widest_float,
     working_type,
@@ -63,7 +63,6 @@ def dequantize(
 def _described(
     x: Array, dtype: Any, scale: Any, zero_point: Any, axis: int | None
 ) -> TensorInfo:
-    library(x)
     if scale is None:
         raise ArgumentTypeError("scale must be a number or a sequence but got None")
     dtype = dtype_of(x) if dtype is None else dtype
@@ -132,15 +131,16 @@ def cast(x: Array, /, *, dtype: Any) -> Array:
     if dtype == BOOL:
         return x != 0
     if is_float(source) and is_integer(dtype):
-        return _truncated(x, dtype)
+        return _truncated(x, dtype=dtype)
     if dtype != working_type(dtype):
         large = source.itemsize >= 4 and source != FLOAT32
-        x = _off_ties(astype(x, widest_float(x)), dtype) if large else x
+        x = _off_ties(astype(x, widest_float(x)), half=dtype) if large else x
         x = astype(x, FLOAT32)
     return astype(x, dtype)
 
 
-def _truncated(x: Array, dtype: DType) -> Array:
+@pointwise
+def _truncated(x: Array, *, dtype: DType) -> Array:
     xp, (low, high) = namespace(x), limits(dtype)
     last = float(np.nextafter(dtype_of(x).type(high + 1), 0))
     inside = xp.where(xp.isnan(x), filled((), 0, like=x), clamp(x, float(low), last))
@@ -150,7 +150,8 @@ def _truncated(x: Array, dtype: DType) -> Array:
     return xp.where(x > last, filled((), high, like=whole), whole)
 
 
-def _off_ties(x: Array, half: DType) -> Array:
+@pointwise
+def _off_ties(x: Array, *, half: DType) -> Array:
     """Round to float32, but not onto a tie of ``half``, which would round again."""
     xp, single = namespace(x), astype(x, FLOAT32)
     wide = astype(single, dtype_of(x))

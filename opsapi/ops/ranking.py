@@ -47,11 +47,8 @@ def top_k(
     The most extreme comes first, and of equal values the earlier. NaN is greater than
     any number. ``dtype``, that of the positions, is int32 or int64.
     """
-    xp, index, axis = (
-        namespace(x),
-        index_type("dtype", dtype),
-        checks.axis(axis, x.ndim),
-    )
+    xp, axis = namespace(x), checks.axis(axis, x.ndim)
+    index = index_type("dtype", dtype)
     count, largest = checks.integer("k", k, least=0), checks.flag("largest", largest)
     if dtype_of(x) == BOOL:
         raise ArgumentError("needs numbers but got bool; cast it to int8")
@@ -82,12 +79,21 @@ def _leaders(x: Array, /, *, count: int, largest: bool) -> Array:
 
 @_leaders.on("numpy")
 def _leaders_of_a_part(x: Array, /, *, count: int, largest: bool) -> Array:
-    """Sort only the columns in which some row is not behind its last leader."""
+    """Sort only the values of each row that are not behind its last leader."""
+    if x.shape[-1] <= 2 * count:
+        return _leaders.portable(x, count=count, largest=largest)
     place = x.shape[-1] - count if largest else count - 1
     last = np.partition(x, place, axis=-1)[..., place, None]
     behind = x < last if largest else x > last
-    columns = np.flatnonzero(~behind.all(axis=tuple(range(x.ndim - 1))))
-    return columns[_leaders.portable(x[..., columns], count=count, largest=largest)]
+    columns = np.flatnonzero(~behind) % x.shape[-1]
+    if columns.size == last.size * count:
+        columns = columns.reshape(*x.shape[:-1], count)
+    else:  # Some rows have ties, and the others make up the number.
+        most = x.shape[-1] - np.count_nonzero(behind, axis=-1).min()
+        columns = np.argsort(behind, axis=-1, stable=True)[..., :most]
+    rivals = np.take_along_axis(x, columns, axis=-1)
+    order = _leaders.portable(rivals, count=count, largest=largest)
+    return np.take_along_axis(columns, order, axis=-1)
 
 
 @_leaders.on(TRACED)

@@ -130,7 +130,6 @@ def split(
 
     One size may be -1, for the rest.
     """
-    namespace(x)
     axis, shape = checks.axis(axis, x.ndim), tuple(x.shape)
     sizes, parts = checked_pieces(sizes, parts)
     if parts:

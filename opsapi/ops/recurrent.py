@@ -25,6 +25,7 @@ from opsapi.arrays import (
     sqrt,
     total,
 )
+from opsapi.arrays.loops import Arrays
 from opsapi.errors import ArgumentError
 from opsapi.ops.activation import bounded_relu, relu, sigmoid, tanh
 from opsapi.ops.common import operator, reals
@@ -32,7 +33,6 @@ from opsapi.ops.common import operator, reals
 __all__ = ["lstm", "sequence_lstm"]
 
 Weights: TypeAlias = Mapping[str, Array]
-Arrays: TypeAlias = tuple[Array, ...]
 CellActivation: TypeAlias = Literal["tanh", "sigmoid", "relu", "relu6", "none"]
 
 GATES = ("input", "forget", "cell", "output")

@@ -25,12 +25,12 @@ from opsapi.arrays import (
 from opsapi.errors import ArgumentError
 from opsapi.ops.common import Layout, along, operator, reals
 from opsapi.ops.windowing import spatial_axes
+from opsapi.quant.rules import Map
 
 __all__ = ["resize"]
 
 Method: TypeAlias = Literal["bilinear", "nearest"]
 METHODS = ("bilinear", "nearest")
-Map: TypeAlias = Callable[[Array], Array]
 
 
 @operator

@@ -61,11 +61,8 @@ def grid_sample(
     (real, points), axis = reals(x, grid), channel_axis(tuple(x.shape), layout)
     xp, corners = namespace(real, points), checks.flag("align_corners", align_corners)
     images, count = xp.moveaxis(real, axis, 1), x.ndim - 2
-    if not count or (grid.ndim, *grid.shape[:: count + 1]) != (
-        x.ndim,
-        x.shape[0],
-        count,
-    ):
+    ends = tuple(grid.shape[:1]), tuple(grid.shape[-1:])
+    if not count or grid.ndim != x.ndim or ends != ((x.shape[0],), (count,)):
         raise ArgumentError(
             f"the grid must be (batch, {count} spatial axes, {count}) for shape "
             f"{tuple(x.shape)} but got {tuple(grid.shape)}"

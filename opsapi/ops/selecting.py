@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opsapi.arrays import BOOL, Array, checks, dtype_of, namespace
+from opsapi.arrays import BOOL, Array, checks, dtype_of, where
 from opsapi.errors import ArgumentTypeError
 from opsapi.ops.common import operator
 
@@ -17,5 +17,5 @@ def select(condition: Array, a: Array, b: Array, /) -> Array:
             "needs a bool condition and two arrays of one type, but got "
             f"{dtype_of(condition)}, {dtype_of(a)} and {dtype_of(b)}"
         )
-    checks.broadcast(checks.broadcast(a.shape, b.shape), condition.shape)
-    return namespace(condition, a, b).where(condition, a, b)
+    checks.broadcast(tuple(condition.shape), tuple(a.shape), tuple(b.shape))
+    return where(condition, a, b)

@@ -23,12 +23,12 @@ from opsapi.ops import activation
 from opsapi.ops.common import operator, positions, reals
 from opsapi.ops.recurrent import RealCell, checked_size, rows_times
 from opsapi.ops.reduction import widest_integer
+from opsapi.quant.rules import Map
 
 __all__ = ["recurrence"]
 
 Kind: TypeAlias = Literal["rnn", "gru", "lstm"]
 Named: TypeAlias = str | Sequence[str | float]
-Map: TypeAlias = Callable[[Array], Array]
 Step: TypeAlias = Callable[[Arrays, Array], Arrays]
 
 GATE_COUNTS = {"rnn": 1, "gru": 3, "lstm": 4}

@@ -18,7 +18,6 @@ def slice(x: Array, /, *, begin: Sequence[int], size: Sequence[int]) -> Array:
 
     A size of -1 takes all the rest. The box must lie inside of ``x``.
     """
-    namespace(x)
     starts = one_per_axis("begin", begin, x, least=0)
     counts = one_per_axis("size", size, x, least=-1)
     shape = tuple(x.shape)

@@ -6,6 +6,7 @@ import numpy as np
 
 from opsapi.arrays import (
     FLOAT32,
+    FLOAT64,
     INT16,
     INT32,
     INT64,
@@ -23,6 +24,21 @@ from opsapi.arrays import (
     quietly,
     to_integer,
 )
+from opsapi.errors import ArgumentError
+
+
+@quietly
+def stored(value: float, dtype: DType) -> Array:
+    """Return a number as a host array of a type with no scale, which must hold it."""
+    if is_float(dtype):
+        return np.asarray(value, FLOAT64).astype(dtype)
+    low, high = limits(dtype)
+    if not (low <= value <= high and value == int(value)):
+        raise ArgumentError(
+            f"{dtype} with no scale cannot hold {value}; give a whole number from "
+            f"{int(low)} to {int(high)}"
+        )
+    return np.asarray(int(value), dtype)
 
 
 class Coding:
@@ -35,7 +51,7 @@ class Coding:
     def __init__(self, dtype: DType, scale: Array, zero_point: Array) -> None:
         self.dtype = dtype
         self.holds_large_integers = is_integer(dtype) and dtype.itemsize >= 4
-        self._shifted = bool(np.any(zero_point))
+        self._shifted = bool(np.count_nonzero(zero_point))
         narrow = dtype.itemsize < 4 or (dtype == INT32 and not self._shifted)
         self.scale = np.asarray(scale, FLOAT32)
         self.zero_point = np.asarray(zero_point, INT32 if narrow else INT64)
@@ -72,6 +88,11 @@ class Coding:
         """Round a float count of steps, add the zero point, and saturate."""
         zero_point = self._zero_point.beside(steps)
         return to_integer(steps, zero_point, dtype=self.dtype, ties=ties)
+
+    def rounded_after_shift(self, steps: Array) -> Array:
+        """Add the zero point to host floats first, and then round with ties to even."""
+        zero_point = self.zero_point.astype(steps.dtype)
+        return self.rounded(np.rint(steps + zero_point) - zero_point, "even")
 
     def shifted(self, steps: Array) -> Array:
         """Add the zero point to an int32 count of steps, and saturate."""

@@ -6,7 +6,8 @@ where a runtime would overflow.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -56,11 +57,8 @@ class Multiplier:
         if np.any(np.abs(self.value) >= 2**31) or np.any(self.shift < -31):
             raise ArgumentError(f"{self} needs a value of 32 bits and a shift from -31")
         # From 2**29 up, all but zero saturates a code of 16 bits anyway.
-        left, right = np.clip(self.shift, 0, 30), np.maximum(-self.shift, 0)
-        narrow = np.minimum((self.value + 2**15) >> 16, 2**15 - 1)
-        self._double = _twice_rounding(self.value, 31 - left, right)
-        self._single = _once_rounding(self.value, 31 - left + right)
-        self._wide = _once_rounding(narrow, np.maximum(15 - left + right, 0))
+        self._left, self._right = np.clip(self.shift, 0, 30), np.maximum(-self.shift, 0)
+        self._scalings: dict[_Rounding, Scaling] = {}
 
     @classmethod
     def of(cls, real: Any, /) -> Multiplier:
@@ -69,24 +67,47 @@ class Multiplier:
     def __repr__(self) -> str:
         return f"Multiplier({self.value}, {self.shift})"
 
+    def _apply(self, x: Array, rounding: _Rounding) -> Array:
+        if not is_integer(dtype_of(x)):
+            raise ArgumentTypeError(f"fixed point needs integers but got {dtype_of(x)}")
+        if rounding not in self._scalings:
+            self._scalings[rounding] = rounding(self.value, self._left, self._right)
+        return scaled(x, by=self._scalings[rounding])
 
-def _once_rounding(factor: Any, bits: Any) -> Scaling:
+
+_Rounding: TypeAlias = Callable[[Any, Any, Any], Scaling]
+"""Makes the scaling by a value, and by shifts to the left and to the right."""
+
+
+def _once(value: Any, left: Any, right: Any) -> Scaling:
+    return _half_up(value, 31 - left + right)
+
+
+def _once_by_16_bits(value: Any, left: Any, right: Any) -> Scaling:
+    narrow = np.minimum((value + 2**15) >> 16, 2**15 - 1)
+    return _half_up(narrow, np.maximum(15 - left + right, 0))
+
+
+def _half_up(factor: Any, bits: Any) -> Scaling:
     half = (1 << bits) >> 1
     return Scaling(factor, bits, half, half)
 
 
-def _twice_rounding(factor: Any, first: Any, second: Any) -> Scaling:
-    """Round off ``first`` bits with ties up, and then ``second`` with ties away."""
-    up = ((1 << first) >> 1) + ((1 << second) >> 1 << first)
-    down = up - ((second > 0) << first)
-    offsets = np.where(factor < 0, down, up), np.where(factor > 0, down, up)
-    return Scaling(factor, first + second, *offsets)
+def _twice_up(value: Any, left: Any, right: Any) -> Scaling:
+    halves = _both_halves(31 - left, right)
+    return Scaling(value, 31 - left + right, halves, halves)
 
 
-def _scaled(x: Array, by: Scaling) -> Array:
-    if not is_integer(dtype_of(x)):
-        raise ArgumentTypeError(f"fixed point needs integers but got {dtype_of(x)}")
-    return scaled(x, by=by)
+def _twice_away(value: Any, left: Any, right: Any) -> Scaling:
+    up = _both_halves(31 - left, right)
+    down = up - ((right > 0) << (31 - left))
+    offsets = np.where(value < 0, down, up), np.where(value > 0, down, up)
+    return Scaling(value, 31 - left + right, *offsets)
+
+
+def _both_halves(first: Any, second: Any) -> Any:
+    """Return the offset that rounds off ``first`` bits and then ``second``, ties up."""
+    return ((1 << first) >> 1) + ((1 << second) >> 1 << first)
 
 
 def high_multiply(a: Array, b: Array | int, /) -> Array:
@@ -107,14 +128,19 @@ def rounding_shift(x: Array, bits: Array | int, /) -> Array:
 
 def double_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale as gemmlowp does: a `high_multiply`, and then a `rounding_shift`."""
-    return _scaled(x, by._double)
+    return by._apply(x, _twice_away)
+
+
+def twice_up_rounding(x: Array, by: Multiplier, /) -> Array:
+    """Rescale as `double_rounding` does, but with the shift's ties going up too."""
+    return by._apply(x, _twice_up)
 
 
 def single_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale with one rounding, whose ties go up."""
-    return _scaled(x, by._single)
+    return by._apply(x, _once)
 
 
 def wide_rounding(x: Array, by: Multiplier, /) -> Array:
     """Rescale as LiteRT does 64-bit sums: once, by a multiplier cut to 16 bits."""
-    return _scaled(x, by._wide)
+    return by._apply(x, _once_by_16_bits)

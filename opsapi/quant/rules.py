@@ -69,6 +69,10 @@ class Rule:
         """Return the rule for these tensors. One that chooses does so here."""
         return self
 
+    def bound(self, real: Array, target: Coding) -> Array:
+        """Return the code at which a fused activation clamps, for a host number."""
+        return target.encode(real, "away")
+
     def undelegated(self) -> Rule:
         """Return the rule for a layer whose geometry XNNPACK declines."""
         inner = {k: v for k, v in vars(self).items() if isinstance(v, Rule)}
@@ -121,6 +125,9 @@ class ViaFloat(Rescale):
     def __post_init__(self) -> None:
         checks.choice("ties", self.ties, TIES)
 
+    def bound(self, real: Array, target: Coding) -> Array:
+        return target.encode(real, self.ties)
+
     @quietly
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         # float32 would round a result of 32 bits.
@@ -159,13 +166,24 @@ class _ByRatio(Rescale):
 
 @dataclass(frozen=True, kw_only=True)
 class FloatMultiplier(_ByRatio):
-    """Multiply by the ratio as a float of that precision, and round."""
+    """Multiply by the ratio as a float of that precision, and round.
+
+    With ``shifted_bounds``, a fused activation's bounds are rounded as in XNNPACK: to
+    even, after the zero point is added.
+    """
 
     ties: Ties = "away"
+    shifted_bounds: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("ties", self.ties, TIES)
+        checks.flag("shifted_bounds", self.shifted_bounds)
+
+    def bound(self, real: Array, target: Coding) -> Array:
+        if self.shifted_bounds:
+            return target.rounded_after_shift(real / target.scale)
+        return target.encode(real, self.ties)
 
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         ratio, real = self.ratio(scales, target, divisor), as_dtype(self.precision)

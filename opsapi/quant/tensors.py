@@ -81,7 +81,7 @@ class TensorInfo:
                 )
             if scale is not None:
                 self._set_quantization(scale, zero_point, axis)
-            elif axis is not None or np.any(_on_host(zero_point)):
+            elif axis is not None or np.count_nonzero(_on_host(zero_point)):
                 raise ArgumentError("a zero_point or an axis needs a scale as well")
             else:
                 self._set(scale=None, zero_point=0, axis=None)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from opsapi import ops, quant
-from opsapi.arrays import Array, checks, namespace
+from opsapi.arrays import Array, checks, namespace, where
 from opsapi.errors import ArgumentError
 from opsapi.ops.activation import check_bounds, checked_number, slope_shape
 from opsapi.ops.fixed_point.unary import Unary
@@ -139,16 +139,24 @@ class Prelu:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         (x, alpha), rule = inputs, narrow_rule(arithmetic, "prelu", inputs, outputs)
+        shape = slope_shape(x.shape, alpha.shape, self.axis)
         if isinstance(rule, quant.ViaFloat):
             operator = partial(ops.prelu, axis=self.axis)
-            return quant.via_float(operator, inputs, outputs, rule)
-        slopes = replace(alpha, shape=slope_shape(x.shape, alpha.shape, self.axis))
-        below, source = product([x, slopes], outputs, rule), x.coding()
-        above = quant.requantizer(x, outputs[0], rule)
+            function = quant.via_float(operator, inputs, outputs, rule)
+        else:
+            function = _prelu_of_codes(x, replace(alpha, shape=shape), outputs, rule)
+        return quant.by_channel(function, inputs, outputs, channels=shape)
 
-        def run(codes: Array, factors: Array) -> tuple[Array]:
-            xp = namespace(codes, factors)
-            (scaled,) = below(codes, xp.reshape(factors, slopes.shape))
-            return (xp.where(source.centered(codes) < 0, scaled, above(codes)),)
 
-        return run
+def _prelu_of_codes(
+    x: TensorInfo, slopes: TensorInfo, outputs: Infos, rule: quant.Rule
+) -> Function:
+    below, source = product([x, slopes], outputs, rule), x.coding()
+    above = quant.requantizer(x, outputs[0], rule)
+
+    def run(codes: Array, factors: Array) -> tuple[Array]:
+        xp = namespace(codes, factors)
+        (scaled,) = below(codes, xp.reshape(factors, slopes.shape))
+        return (where(source.centered(codes) < 0, scaled, above(codes)),)
+
+    return run

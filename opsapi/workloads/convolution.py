@@ -69,10 +69,10 @@ class _Forward(_Windowed):
     dilation: PerAxis = 1
 
     def _plan(
-        self, x: Shape, weights: Shape, letters: str, weight_layout: str, groups: int
+        self, x: Shape, weights: Shape, weight_layout: str, groups: int
     ) -> Convolution:
         geometry = self.layout, self.stride, self.dilation, self.padding
-        return Convolution.of(x, weights, letters, weight_layout, groups, *geometry)
+        return Convolution.of(x, weights, weight_layout, groups, *geometry)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,7 +90,7 @@ class Convolution2d(_Forward):
 
     def product(self, x: Shape, weights: Shape) -> Product:
         order = layout_2d(self.layout, self.weight_layout)
-        plan = self._plan(x, weights, "OHWI", order, self.groups)
+        plan = self._plan(x, weights, order, self.groups)
         product = self._product(
             "convolution", ops.conv2d, x, weights, plan.order[0], plan.shape
         )
@@ -121,7 +121,7 @@ class DepthwiseConvolution2d(_Forward):
 
     def product(self, x: Shape, weights: Shape) -> Product:
         groups = depthwise_groups(x, weights, self.layout)
-        plan = self._plan(x, weights, "OHWI", "IHWO", groups)
+        plan = self._plan(x, weights, "IHWO", groups)
         product = self._product(
             "depthwise_convolution", ops.depthwise_conv2d, x, weights, 3, plan.shape
         )
@@ -143,7 +143,7 @@ class Convolution3d(_Forward):
 
     def product(self, x: Shape, weights: Shape) -> Product:
         order = layout_3d(self.layout, self.weight_layout)
-        plan = self._plan(x, weights, "ODHWI", order, self.groups)
+        plan = self._plan(x, weights, order, self.groups)
         product = self._product(
             "convolution_3d", ops.conv3d, x, weights, plan.order[0], plan.shape
         )

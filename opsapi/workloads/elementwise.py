@@ -126,7 +126,7 @@ class ElementwiseBinary:
             binary_function(self.operation, real=a.quantized or is_float(a.dtype))
             if a.quantized and self.operation == "atan2":
                 raise ArgumentError("atan2 needs floats; Dequantize first")
-        if self.operation in ("maximum", "minimum") and _coded_alike(a, b):
+        if self.operation in ("maximum", "minimum") and _share_one_scale(a, b):
             return (selected(a, shape, None),)
         return (computed(a, shape),)
 
@@ -135,14 +135,16 @@ class ElementwiseBinary:
         selects = self.operation in ("maximum", "minimum")
         family = self.operation if self.operation in _RULES else "binary"
         rule = narrow_rule(arithmetic, family, inputs, outputs)
+        (output,), bounds = outputs, FUSED_BOUNDS[self.activation]
         if not inputs[0].quantized:
             function = _on_stored_values(operator, outputs)
-        elif selects and _coded_alike(*inputs, *outputs):
-            function = _on_stored_values(operator)
-        else:
-            quant.check_scale(inputs[0], outputs[0])
-            function = self._on_codes(operator, inputs, outputs, rule)
-        return quant.clamped(function, outputs[0], FUSED_BOUNDS[self.activation], rule)
+            return quant.clamped(function, output, bounds, rule)
+        if selects and _share_one_scale(*inputs, output):
+            return quant.clamped(_on_stored_values(operator), output, bounds, rule)
+        quant.check_scale(inputs[0], output)
+        function = self._on_codes(operator, inputs, outputs, rule)
+        function = quant.clamped(function, output, bounds, rule)
+        return quant.by_pairs(function, inputs, outputs)
 
     def _on_codes(
         self, operator: quant.Operator, inputs: Infos, outputs: Infos, rule: Rule
@@ -195,8 +197,8 @@ class Comparison:
         family = "equality" if self.operation in ("equal", "not_equal") else "ordering"
         rule = narrow_rule(arithmetic, family, inputs, outputs)
         if isinstance(rule, quant.FixedPointComparison):
-            return binary.comparison(operator, inputs)
-        if _coded_alike(*inputs) and isinstance(rule, quant.ViaFloat):
+            return quant.by_pairs(binary.comparison(operator, inputs), inputs, outputs)
+        if _share_one_scale(*inputs) and isinstance(rule, quant.ViaFloat):
             return _on_stored_values(operator, outputs)
         return quant.via_float(operator, inputs, outputs, rule)
 
@@ -250,7 +252,7 @@ def _on_stored_values(operator: quant.Operator, unscaled: Infos = ()) -> Functio
     return lambda *arrays: (operator(*arrays),)
 
 
-def _coded_alike(*tensors: TensorInfo) -> bool:
+def _share_one_scale(*tensors: TensorInfo) -> bool:
     codings = {(t.scale, t.zero_point) for t in tensors}
     return len(codings) == 1 and all(t.axis is None for t in tensors)
 

@@ -48,7 +48,7 @@ class Pad:
             inputs,
             outputs,
             rule_for(arithmetic, "movement", inputs, outputs),
-            moved=self.infer(*inputs),
+            moved=None if inputs[0].axis is None else self.infer(*inputs),
             pads=self.mode == "constant",
             fill=self.value,
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 from opsapi import ops, quant
 from opsapi.arrays import Array, Resident, Shape, checks, filled, namespace
-from opsapi.arrays.indexing import Combine
+from opsapi.arrays.scattering import Combine
 from opsapi.errors import ArgumentError
 from opsapi.ops.indexing import FUNCTIONS, SELECTIONS
 from opsapi.quant import Arithmetic, Constant, Function, Infos, Operator, TensorInfo
@@ -51,7 +51,8 @@ class _Gathering:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = rule_for(arithmetic, "movement", inputs, outputs)
-        operator, after = self._operator(), self.infer(*inputs)
+        operator = self._operator()
+        after = None if inputs[0].axis is None else self.infer(*inputs)
         return quant.moving(operator, inputs, outputs, rule, moved=after, pads=True)
 
 
@@ -177,26 +178,33 @@ class ScatterNd:
             run = quant.overwriting(self._scatter, infos, outputs, rule, part=part)
         else:
             rule = rule_for(arithmetic, "scatter", infos, outputs)
-            combine = partial(
-                quant.combining, self._scatter, rule=rule, adds=self.function != "mul"
-            )
-            run = combine(infos, outputs)
-            one_scale = all(t.quantized and t.axis is None for t in (*infos, output))
-            if one_scale and 0 < 2 * updates.spec.nbytes < x.spec.nbytes:
-                shape = (
-                    math.prod(indices.shape[:-1]),
-                    math.prod(x.shape[indices.shape[-1] :]),
-                )
-                *few, result = (replace(t, shape=shape) for t in (*infos, output))
-                run = _sparsely(
-                    combine(few, [result]), quant.requantizer(x, output, rule), shape
-                )
+            run = self._combining(indices, updates, x, output, rule)
         if self.shape is None:
             return run
         zero = Resident(quant.code_of(0, output))
         return lambda i, u: run(
             i, u, namespace(u).broadcast_to(zero.beside(u), output.shape)
         )
+
+    def _combining(
+        self,
+        indices: TensorInfo,
+        updates: TensorInfo,
+        x: TensorInfo,
+        output: TensorInfo,
+        rule: quant.Rule,
+    ) -> Function:
+        adds, tensors = self.function != "mul", (updates, x, output)
+        combine = partial(quant.combining, self._scatter, rule=rule, adds=adds)
+        dense = combine([updates, x], [output])
+        one_scale = all(t.quantized and t.axis is None for t in tensors)
+        if not (one_scale and 0 < 2 * updates.spec.nbytes < x.spec.nbytes):
+            return dense
+        *picks, depth = indices.shape
+        shape = math.prod(picks), math.prod(x.shape[depth:])
+        *few, result = (replace(t, shape=shape) for t in tensors)
+        requantize = quant.requantizer(x, output, rule)
+        return _sparsely(combine(few, [result]), requantize, shape)
 
     def _scatter(self, indices: Array, updates: Array, x: Array) -> Array:
         return ops.scatter_nd(
@@ -223,10 +231,8 @@ def _sparsely(combine: Function, requantize: Operator, shape: Shape) -> Function
     numbers = Resident(np.arange(shape[0], dtype=np.int32))
 
     def run(indices: Array, updates: Array, x: Array) -> tuple[Array]:
-        xp, write = (
-            namespace(indices),
-            partial(ops.scatter_nd, indices=indices, function="update"),
-        )
+        xp = namespace(indices)
+        write = partial(ops.scatter_nd, indices=indices, function="update")
         order = xp.reshape(numbers.beside(indices), tuple(indices.shape[:-1]))
         last = write(filled(x.shape[: indices.shape[-1]], 0, like=order), updates=order)
         rows = xp.reshape(ops.gather_nd(last, indices, fill=shape[0]), (-1, 1))

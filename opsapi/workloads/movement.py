@@ -47,9 +47,9 @@ class Movement:
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         rule = rule_for(arithmetic, "movement", inputs, outputs)
-        operator, after = self._operator(), self.infer(*inputs)
+        after = None if inputs[0].axis is None else self.infer(*inputs)
         return quant.moving(
-            operator, inputs, outputs, rule, moved=after, pads=self._pads
+            self._operator(), inputs, outputs, rule, moved=after, pads=self._pads
         )
 
 

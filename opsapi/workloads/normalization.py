@@ -66,12 +66,10 @@ class BatchNormalization:
         ) -> Array:
             return normalize(x, mean, var, beta=beta, gamma=gamma)
 
-        return quant.via_float(
-            operator,
-            inputs,
-            outputs,
-            rule_for(arithmetic, "batch_norm", inputs, outputs),
-        )
+        rule = rule_for(arithmetic, "batch_norm", inputs, outputs)
+        function = quant.via_float(operator, inputs, outputs, rule)
+        shape = statistics_shape(*(x.shape for x in inputs), layout=self.layout)
+        return quant.by_channel(function, inputs, outputs, channels=shape)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,15 +84,11 @@ class InstanceNormalization:
     def __post_init__(self) -> None:
         with blaming(self):
             checks.choice("layout", self.layout, LAYOUTS)
-            gamma, beta = (
-                checks.finite("gamma", self.gamma),
-                checks.finite("beta", self.beta),
-            )
             settle(
                 self,
                 eps=checks.finite("eps", self.eps, least=0),
-                gamma=gamma,
-                beta=beta,
+                gamma=checks.finite("gamma", self.gamma),
+                beta=checks.finite("beta", self.beta),
             )
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:

@@ -38,12 +38,9 @@ class Quantize:
         if x.quantized:
             rule = rule_for(arithmetic, "requantize", inputs, outputs)
             function = quant.moving(lambda x: x, inputs, outputs, rule, axis=x.axis)
-            bytes_only = all(
-                t.dtype.itemsize == 1 and t.axis is None for t in (x, output)
-            )
-            return (
-                quant.tabulated(function, inputs, outputs) if bytes_only else function
-            )
+            if all(t.dtype.itemsize == 1 and t.axis is None for t in (x, output)):
+                return quant.tabulated(function, inputs, outputs)
+            return function
         rule = rule_for(arithmetic, "quantize", inputs, outputs)
         quant.expect(rule, quant.ViaFloat, quant.FloatMultiplier)
         if not isinstance(rule, quant.FloatMultiplier):

@@ -84,10 +84,8 @@ class Softmax(_Softmax):
                 f"{y.dtype}; Quantize and Dequantize change types"
             )
         quant.check_scale(x, y)
-        rule, (beta, axis) = (
-            rule_for(arithmetic, "softmax", inputs, outputs),
-            self._in_float32(x),
-        )
+        rule = rule_for(arithmetic, "softmax", inputs, outputs)
+        beta, axis = self._in_float32(x)
         if isinstance(rule, quant.GemmlowpSoftmax) and 0 not in x.shape:
             return softmax.gemmlowp_softmax(inputs, outputs, beta=beta, axis=axis)
         if isinstance(rule, quant.InterpolatedSoftmax) and 0 not in x.shape:

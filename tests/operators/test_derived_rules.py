@@ -66,5 +66,5 @@ def test_a_kernel_gives_way_to_its_otherwise(
 
 
 def test_the_steps_of_a_sum_need_a_fixed_point_rule():
-    with pytest.raises(OpsapiError, match="rounding needs a fixed-point rule"):
+    with pytest.raises(OpsapiError, match="needs a FixedPoint for rounding"):
         quant.CommonScale(rounding=EVEN)

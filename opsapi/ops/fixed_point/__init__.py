@@ -1,4 +1,5 @@
 """Operators whose integers come from an algorithm of their own, in some runtime.
 
-Each function here has the signature of an adapter, without the operator.
+Most take the descriptions of tensors, as an adapter does, and return a function of
+their codes.
 """

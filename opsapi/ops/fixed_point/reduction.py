@@ -62,10 +62,8 @@ def folded_sum(
     ties: Ties = "even" if isinstance(rule, FoldedZeroPoints) else "away"
     after: Array
     if isinstance(rule, FoldedZeroPoints):
-        before, after = (
-            target.zero_point.astype(FLOAT32) - count * zero * ratio,
-            np.int32(0),
-        )
+        before = target.zero_point.astype(FLOAT32) - count * zero * ratio
+        after = np.int32(0)
     else:
         before, after = -zero * ratio * count, target.zero_point
     slope, offset, last = map(Resident, (ratio, before, np.asarray(after, INT32)))

@@ -18,8 +18,9 @@ from opsapi.arrays import (
     astype,
     namespace,
 )
-from opsapi.ops.resizing import Line, Map, in_turn
+from opsapi.ops.resizing import Line, in_turn
 from opsapi.quant import rounding_shift
+from opsapi.quant.rules import Map
 
 
 def by_positions(lines: Sequence[Line], dtype: DType) -> Map:

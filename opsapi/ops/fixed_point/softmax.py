@@ -51,10 +51,7 @@ def gemmlowp_softmax(
     inputs: Infos, outputs: Infos, *, beta: float, axis: int
 ) -> Function:
     """Follow `GemmlowpSoftmax`."""
-    (_, table), target = (
-        map(Resident, _exponentials(inputs[0], beta)),
-        outputs[0].coding(),
-    )
+    table, target = Resident(_exponentials(inputs[0], beta)[1]), outputs[0].coding()
     output_bits = 8 * target.dtype.itemsize
 
     def run(codes: Array) -> tuple[Array]:

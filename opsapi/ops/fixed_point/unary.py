@@ -91,11 +91,7 @@ def _limited(f: Unary, rule: Rule, convert: Map) -> Map:
 
 def _rectifies_in_place(f: Unary) -> bool:
     """Tell whether it is a rectifier that keeps its input's quantization."""
-    same = all(
-        getattr(f.x, part) == getattr(f.y, part)
-        for part in ("scale", "zero_point", "axis")
-    )
-    return same and f.name in ("relu", "bounded_relu")
+    return f.name in ("relu", "bounded_relu") and quant.coded_alike(f.x, f.y)
 
 
 def _rectifier(f: Unary, rule: quant.Rescale) -> Map:
@@ -109,11 +105,8 @@ def _absolute(f: Unary, rule: quant.Rescale) -> Map:
 
 
 def _leaky(f: Unary, rule: quant.Rescale) -> Map:
-    source, target, alpha = (
-        f.x.coding(),
-        f.y.coding(),
-        np.float32(f.parameters["alpha"]),
-    )
+    source, target = f.x.coding(), f.y.coding()
+    alpha = np.float32(f.parameters["alpha"])
     scales = [source.scale, alpha]
     if isinstance(rule, quant.ShortMultiplier):
         ratio = rule.ratio(scales, target)
@@ -149,9 +142,8 @@ def _table(f: Unary, rule: quant.Table) -> Map:
     def run(codes: Array) -> Array:
         steps = formula(f.x.coding().decode(codes)) * (1 / target.scale)
         if rule.ties == "even":
-            zero_point = target.zero_point.astype(FLOAT32)
-            steps = np.rint(steps + zero_point) - zero_point
-        return target.rounded(steps, rule.ties)
+            return target.rounded_after_shift(steps)
+        return target.rounded(steps, "away")
 
     return run
 

@@ -10,11 +10,10 @@ import numpy as np
 from opsapi.arrays import FLOAT64, Array, Resident, clamp, is_float, is_integer, quietly
 from opsapi.errors import ArgumentError
 from opsapi.quant import tap
-from opsapi.quant.profiles.elementwise import WeightedSum
-from opsapi.quant.rules import FloatMultiplier, Rule, ViaFloat
+from opsapi.quant.rules import Rule, ViaFloat
 from opsapi.quant.tensors import TensorInfo
 
-__all__ = ["Function", "Operator", "check_scale", "clamped", "expect"]
+__all__ = ["Function", "Operator", "check_scale", "clamped", "coded_alike", "expect"]
 
 Operator: TypeAlias = Callable[..., Array]
 Function: TypeAlias = Callable[..., tuple[Array, ...]]
@@ -40,21 +39,19 @@ def check_scale(x: TensorInfo, output: TensorInfo) -> None:
         )
 
 
+@quietly
 def clamped(
     function: Function,
     output: TensorInfo,
     bounds: tuple[float, float] | None,
     rule: Rule | None = None,
 ) -> Function:
-    """Limit a function's one result to the codes of two real values.
-
-    Under a ``rule`` of XNNPACK's, those codes are rounded as it does: to even, after
-    the zero point is added.
-    """
+    """Limit a function's result to two real values, which ``rule`` rounds to codes."""
     if bounds is None:
         return function
     real = FLOAT64 if output.dtype.itemsize == 8 else np.float32
-    least, most = (_limit(np.asarray(end, real), output, rule) for end in bounds)
+    rule = rule if rule and output.quantized else ViaFloat()
+    least, most = (rule.bound(np.asarray(end, real), output.coding()) for end in bounds)
     low, high = Resident(least), Resident(most)
     if listener := tap.listener():
         listener.bounds = least, most
@@ -66,12 +63,14 @@ def clamped(
     return run
 
 
-@quietly
-def _limit(real: Array, output: TensorInfo, rule: Rule | None) -> Array:
-    coding, even = output.coding(), FloatMultiplier(precision="float32", ties="even")
-    if not (output.quantized and (rule == even or isinstance(rule, WeightedSum))):
-        return coding.encode(real, rule.ties if isinstance(rule, ViaFloat) else "away")
-    zero_point = coding.zero_point.astype(real.dtype)
-    return coding.rounded(
-        np.rint(real / coding.scale + zero_point) - zero_point, "even"
+def coded_alike(first: TensorInfo, *others: TensorInfo) -> bool:
+    """Tell whether each code stands for the same value in all of these tensors."""
+    if any(other.dtype != first.dtype for other in others):
+        return False
+    if not any(info.quantized for info in (first, *others)):
+        return True
+    one, codings = first.coding(), (other.coding() for other in others)
+    return all(
+        np.all((one.scale == each.scale) & (one.zero_point == each.zero_point))
+        for each in codings
     )

@@ -18,13 +18,18 @@ from opsapi.arrays import (
     astype,
     filled,
     is_float,
-    limits,
     namespace,
     quietly,
 )
-from opsapi.errors import ArgumentError
-from opsapi.quant.adapters.common import Function, Operator, check_scale, expect
+from opsapi.quant.adapters.common import (
+    Function,
+    Operator,
+    check_scale,
+    coded_alike,
+    expect,
+)
 from opsapi.quant.adapters.floats import via_float
+from opsapi.quant.coding import stored
 from opsapi.quant.profiles.movement import ScaleAndBias
 from opsapi.quant.rules import Map, Rescale, Rule, ViaFloat
 from opsapi.quant.tensors import Infos, TensorInfo
@@ -38,7 +43,7 @@ def requantizer(x: TensorInfo, output: TensorInfo, rule: Rule) -> Map:
     ``rule`` is any `Rescale`. Codes that mean the same in both are left alone.
     """
     check_scale(x, output)
-    if _coded_alike(x, output):
+    if coded_alike(x, output):
         return lambda codes: codes
     source, target = x.coding(), output.coding()
     if isinstance(rule, ScaleAndBias):
@@ -101,22 +106,10 @@ def joining(operator: Operator, inputs: Infos, parts: Infos, rule: Rule) -> Func
 @quietly
 def code_of(value: float, info: TensorInfo) -> Array:
     """Encode a number on the host: as a scalar, or to broadcast along an axis."""
-    if info.quantized or is_float(info.dtype):
-        real = FLOAT32 if info.quantized and info.dtype.itemsize < 4 else FLOAT64
-        return np.asarray(info.coding().encode(np.asarray(value, real)))
-    low, high = limits(info.dtype)
-    if not (low <= value <= high and value == int(value)):
-        raise ArgumentError(
-            f"{info.dtype} with no scale cannot hold {value}; give a whole number from "
-            f"{int(low)} to {int(high)}"
-        )
-    return np.asarray(int(value), info.dtype)
-
-
-def _coded_alike(a: TensorInfo, b: TensorInfo) -> bool:
-    one, other = a.coding(), b.coding()
-    same = (one.scale == other.scale) & (one.zero_point == other.zero_point)
-    return a.dtype == b.dtype and bool(np.all(same))
+    if not info.quantized:
+        return stored(value, info.dtype)
+    real = FLOAT32 if info.dtype.itemsize < 4 else FLOAT64
+    return np.asarray(info.coding().encode(np.asarray(value, real)))
 
 
 def _each(maps: Sequence[Callable[..., Array]], arrays: Any) -> tuple[Array, ...]:
@@ -136,7 +129,7 @@ def _padding(
 ) -> Function:
     requantize = requantizer(moved, output, rule)
     before, after = np.unique(code_of(fill, moved)), code_of(fill, output)
-    if before.size == 1 and (fill == 0 or _coded_alike(moved, output)):
+    if before.size == 1 and (fill == 0 or coded_alike(moved, output)):
         padded = partial(operator, fill=before.item())
         return lambda *arrays: (requantize(padded(*arrays)),)
     # No one code of the input stands for the fill, so it goes in afterwards.

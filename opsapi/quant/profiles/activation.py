@@ -42,6 +42,7 @@ class Table(NarrowKernel):
     careful: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("ties", self.ties, TIES)
 
 
@@ -76,6 +77,7 @@ class FixedPointSigmoid(NarrowKernel):
     function: Literal["sigmoid", "tanh"]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("function", self.function, ("sigmoid", "tanh"))
 
     def serves(self, family: str) -> bool:
@@ -100,6 +102,7 @@ class FixedPointHardSwish(NarrowKernel):
     precision: Precision = "float64"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("precision", self.precision, ("float32", "float64"))
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:

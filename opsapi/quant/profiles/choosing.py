@@ -9,11 +9,12 @@ from typing import ClassVar
 import numpy as np
 
 from opsapi.arrays import FLOAT32, quietly
-from opsapi.errors import ArgumentTypeError
-from opsapi.quant.rules import FixedPoint, Rule, ViaFloat
+from opsapi.quant.rules import FloatMultiplier, Rule, ViaFloat
 from opsapi.quant.tensors import Infos
 
 __all__ = ["DelegatedBytes", "Kernel", "NarrowCodes"]
+
+XNNPACK_FLOAT = FloatMultiplier(precision="float32", ties="even", shifted_bounds=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,14 +58,6 @@ class NarrowCodes(Rule):
 
     def on(self, inputs: Infos, outputs: Infos) -> Rule:
         return (self.rule if narrow(inputs) else self.otherwise).on(inputs, outputs)
-
-
-def check_fixed_point(name: str, rule: Rule) -> None:
-    if not isinstance(rule, FixedPoint):
-        raise ArgumentTypeError(
-            f"{name} needs a fixed-point rule, such as quant.SingleRounding(), not "
-            f"{rule!r}"
-        )
 
 
 def narrow(inputs: Infos) -> bool:

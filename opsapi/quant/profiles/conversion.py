@@ -12,9 +12,9 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT32, INT64, Array, Resident, astype, clamp, limits
 from opsapi.quant import tap
 from opsapi.quant.coding import Coding
-from opsapi.quant.profiles.choosing import DelegatedBytes
+from opsapi.quant.profiles.choosing import XNNPACK_FLOAT, DelegatedBytes
 from opsapi.quant.profiles.family import family
-from opsapi.quant.rules import DoubleRounding, FloatMultiplier, Map, Rescale, ViaFloat
+from opsapi.quant.rules import DoubleRounding, Map, Rescale, ViaFloat
 
 __all__ = ["ShortMultiplier"]
 
@@ -49,11 +49,7 @@ SHORT = DelegatedBytes(
 family(
     "quantize",
     "Quantize of floats",
-    {
-        "xnnpack": DelegatedBytes(
-            rule=FloatMultiplier(precision="float32", ties="even"), otherwise=ViaFloat()
-        )
-    },
+    {"xnnpack": DelegatedBytes(rule=XNNPACK_FLOAT, otherwise=ViaFloat())},
 )
 family(
     "requantize", "Quantize of codes", {"litert": DoubleRounding(), "xnnpack": SHORT}

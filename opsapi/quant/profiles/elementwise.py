@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opsapi.arrays import Array
+from opsapi.quant.coding import Coding
 from opsapi.quant.profiles.choosing import (
+    XNNPACK_FLOAT,
     DelegatedBytes,
     NarrowCodes,
     NarrowKernel,
-    check_fixed_point,
     delegates,
 )
 from opsapi.quant.profiles.family import family
@@ -18,7 +20,6 @@ from opsapi.quant.rules import (
     ByType,
     DoubleRounding,
     FixedPoint,
-    FloatMultiplier,
     Rule,
     SingleRounding,
     ViaFloat,
@@ -60,15 +61,15 @@ class CommonScale(NarrowKernel):
     rounding: FixedPoint = DoubleRounding()  # noqa: RUF009
     shifts: bool = False
 
-    def __post_init__(self) -> None:
-        check_fixed_point("rounding", self.rounding)
-
 
 @dataclass(frozen=True, kw_only=True)
 class WeightedSum(NarrowKernel):
     """Weigh bytes by multipliers of 21 bits, add, and round once, with ties up."""
 
     families = ("add", "sub")
+
+    def bound(self, real: Array, target: Coding) -> Array:
+        return XNNPACK_FLOAT.bound(real, target)
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         taken = all(delegates([x], outputs, (2**-10, _UNDER_256)) for x in inputs)
@@ -129,7 +130,7 @@ family(
             alike=NarrowCodes(rule=SingleRounding()), otherwise=_LITERT_PRODUCT
         ),
         "xnnpack": DelegatedBytes(
-            rule=FloatMultiplier(precision="float32", ties="even"),
+            rule=XNNPACK_FLOAT,
             otherwise=_LITERT_PRODUCT,
             ratios=(2**-16, _UNDER_256),
         ),

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opsapi.arrays import INT16, INT32, checks, is_float, is_integer
+from opsapi.quant.profiles.choosing import XNNPACK_FLOAT
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import (
     ByType,
@@ -135,7 +136,6 @@ class DynamicRange(Rule):
 
 
 _DOUBLE, _SINGLE, _WIDE = DoubleRounding(), SingleRounding(), WideRounding()
-_FLOAT32 = FloatMultiplier(precision="float32", ties="even")
 
 # Sums of int16 have 64 bits, except where a kernel takes its width from the bias.
 _AS_THE_BIAS = ByBias(int32=_DOUBLE, otherwise=_WIDE)
@@ -161,7 +161,8 @@ def _litert(rule: Rule, delegated: Rule, *, int4: bool = False) -> dict[str, Rul
 
 def _static(name: str, covers: str, rules: dict[str, Rule]) -> None:
     kernels = {key: IntegerKernel(rule=rule) for key, rule in rules.items()}
-    onnx = IntegerKernel(rule=_FLOAT32, otherwise=ViaFloat(ties="even"))
+    in_float32 = FloatMultiplier(precision="float32", ties="even")
+    onnx = IntegerKernel(rule=in_float32, otherwise=ViaFloat(ties="even"))
     family(name, covers, kernels | {"onnx": onnx})
 
 
@@ -169,7 +170,7 @@ _static(
     "convolution",
     "Convolution2d",
     {
-        **_litert(_BIASED, _FLOAT32),
+        **_litert(_BIASED, XNNPACK_FLOAT),
         "cmsis-nn": _cmsis_convolution(_DOUBLE),
         "cmsis-nn-single": _cmsis_convolution(_SINGLE),
     },
@@ -177,25 +178,25 @@ _static(
 _static(
     "depthwise_convolution",
     "DepthwiseConvolution2d",
-    _litert(_PLAIN, _FLOAT32) | _cmsis_single(),
+    _litert(_PLAIN, XNNPACK_FLOAT) | _cmsis_single(),
 )
 _static(
     "transpose_convolution",
     "TransposeConvolution2d",
-    _litert(_BIASED, _FLOAT32) | _cmsis_single(_AS_THE_BIAS),
+    _litert(_BIASED, XNNPACK_FLOAT) | _cmsis_single(_AS_THE_BIAS),
 )
 _static("convolution_3d", "Convolution3d", {})
 _static(
     "fully_connected",
     "FullyConnected",
     {
-        **_litert(_DENSE, _FLOAT32, int4=True),
+        **_litert(_DENSE, XNNPACK_FLOAT, int4=True),
         "tflm": ByType(int8=_DOUBLE, int16=_MICRO_INT16, otherwise=_DENSE),
         **_cmsis_single(_MICRO_INT16, _DENSE),
     },
 )
 _static("sparse_fully_connected", "Sparse FullyConnected", {"litert": _PLAIN})
-_static("batch_matmul", "BatchMatMul", _litert(_PLAIN, _FLOAT32) | _cmsis_single())
+_static("batch_matmul", "BatchMatMul", _litert(_PLAIN, XNNPACK_FLOAT) | _cmsis_single())
 _static(
     "svdf",
     "Svdf, in both of its products",

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from opsapi.arrays import INT16, DType, checks, limits
-from opsapi.quant.profiles.choosing import Kernel, check_fixed_point
+from opsapi.quant.profiles.choosing import Kernel
 from opsapi.quant.profiles.family import family
 from opsapi.quant.rules import (
     ByType,
@@ -107,8 +107,8 @@ class InterpolatedSoftmax(Kernel):
     rescale: FixedPoint = DoubleRounding()  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.choice("precision", self.precision, ("float32", "float64"))
-        check_fixed_point("rescale", self.rescale)
 
     def takes(self, inputs: Infos, outputs: Infos) -> bool:
         (x,), (y,) = inputs, outputs

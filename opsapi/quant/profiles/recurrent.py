@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from opsapi.arrays import Array
 from opsapi.quant.profiles.family import family
 from opsapi.quant.profiles.linear import DynamicRange
-from opsapi.quant.rescaling import Multiplier, single_rounding
+from opsapi.quant.rescaling import Multiplier, twice_up_rounding
 from opsapi.quant.rules import (
     DoubleRounding,
     FixedPoint,
@@ -70,8 +68,7 @@ class TwiceUpRounding(FixedPoint):
     """As ruy does on x86-64: `DoubleRounding`, but the shift's ties go up too."""
 
     def multiply(self, x: Array, by: Multiplier) -> Array:
-        high = single_rounding(x, Multiplier(by.value, np.maximum(by.shift, 0)))
-        return single_rounding(high, Multiplier(2**30, np.minimum(by.shift, 0) + 1))
+        return twice_up_rounding(x, by)
 
 
 @dataclass(frozen=True, kw_only=True)

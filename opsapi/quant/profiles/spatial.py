@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsapi.quant.profiles.choosing import DelegatedBytes, Kernel
+from opsapi.quant.profiles.choosing import XNNPACK_FLOAT, DelegatedBytes, Kernel
 from opsapi.quant.profiles.family import family
-from opsapi.quant.rules import ByType, FloatMultiplier, ViaFloat
+from opsapi.quant.rules import ByType, ViaFloat
 from opsapi.quant.tensors import Infos
 
 __all__ = [
@@ -71,12 +71,10 @@ class FixedPointStep(_OnImages):
     """Step by one 65536th more than the ratio, unless a flag moves the samples."""
 
 
-_TO_EVEN = FloatMultiplier(precision="float32", ties="even")
-
 family(
     "max_pool",
     "Pooling2d and Pooling3d: max",
-    {"xnnpack": DelegatedBytes(rule=_TO_EVEN, otherwise=ViaFloat())},
+    {"xnnpack": DelegatedBytes(rule=XNNPACK_FLOAT, otherwise=ViaFloat())},
 )
 family("average_pool", "Pooling2d and Pooling3d: average", {"litert": AverageOfCodes()})
 family("l2_pool", "Pooling2d and Pooling3d: l2", {})

@@ -36,7 +36,7 @@ _RARE_FIXED_POINT = {
     ),
 }
 _FLOATS = {
-    quant.FloatMultiplier(precision="float32", ties="even"): (
+    quant.FloatMultiplier(precision="float32", ties="even", shifted_bounds=True): (
         "multiplies in float32, with ties to even"
     ),
     quant.FloatMultiplier(): "multiplies in float64, with ties away from zero",
