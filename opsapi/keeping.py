@@ -7,11 +7,22 @@ import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _clock = count()
+
+
+class kept_property(Generic[T]):
+    """`cached_property`, without Python 3.11's lock, which a fork leaves held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: object, _: type) -> T:
+        value = vars(owner)[self._compute.__name__] = self._compute(owner)
+        return value
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ import ctypes
 import itertools
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ from opsapi.backends import CpuBackend
 from opsapi.backends.base import Runner
 from opsapi.compiler import cpu, linking, llvm
 from opsapi.compiler.cpu import tasks
+from opsapi.compiler.cpu.bundling import SAMPLES
 from opsapi.compiler.cpu.products import layout
 from opsapi.compiler.program import SLIDE
 from opsapi.compiler.schedule import chains
@@ -39,14 +41,21 @@ class GuardedBackend(CpuBackend):
     programs: list = field(default_factory=list, compare=False, repr=False)
 
     def prepare(self, function, specs, constants):
-        target = cpu.target(self.target, self.threads)
+        compiled = partial(self._compiled, trace(function, specs, constants))
+        runner = compiled(bundled=False)
+        runner.bundler = partial(compiled, bundled=True)
+        return runner
+
+    def _compiled(self, graph, bundled):
+        target = replace(cpu.target(self.target, self.threads), bundled=bundled)
         with ExitStack() as stack:
             if self.cache_bytes:
                 target = _shrunk(target, self.cache_bytes, stack)
             link = stack.enter_context(
                 mock.patch.object(compiler, "link", wraps=linking.link)
             )
-            program = compiler.compile_graph(trace(function, specs, constants), target)
+            program = compiler.compile_graph(graph, target)
+        program = program.stacked(SAMPLES) if bundled else program
         self.programs.append(program)
         apart = _Apart(*link.call_args.args[:2])
         return GuardedRunner(program, apart, target, self.place)
@@ -111,6 +120,8 @@ class GuardedRunner(Runner):
         return tuple(map(np.array, expected))
 
     def stacked(self, inputs, count, out, scratch):
+        if count == SAMPLES:
+            return self.bundler().run(inputs, None, None)
         at_end = count % 2
         out = tuple(
             self._poisoned((count, *spec.shape), spec.dtype, at_end)

@@ -22,6 +22,7 @@ from random_programs import Program
 from opsapi import Model
 from opsapi.arrays import Spec
 from opsapi.backends import CpuBackend
+from opsapi.compiler.cpu.bundling import SAMPLES
 from opsapi.compiler.program import SLIDE
 
 TARGETS = ("host", "avx512vnni", "avx512", "avxvnni", "avx2", "generic")
@@ -44,7 +45,7 @@ def case(seed):
 def check(seed):
     """Raise if the graph goes wrong. Return what its schedule has."""
     kind, backend = case(seed)
-    samples = [0, 0, 2, 7][seed // 60 % 4]
+    samples = [0, SAMPLES, 2, 7][seed // 60 % 4]
     with np.errstate(all="ignore"):
         if kind == "network":
             _check_network(seed // len(KINDS), backend, samples)
@@ -55,6 +56,7 @@ def check(seed):
     calls = [call for each in launches for band in each.bands for call in band]
     has = {
         "stacked samples": samples,
+        "a bundle": samples == SAMPLES,
         "a loop": any(each.loop for each in launches),
         "a chain": any(each.cost is None for each in launches),
         "several bands": any(len(each.bands) > 1 for each in launches),
@@ -95,9 +97,11 @@ def _check_network(seed, backend, samples):
         else:
             assert_same_bits(y, wanted)
     if samples:
-        stacked = model.execute(np.concatenate([np.zeros_like(x), *[x] * samples]))
+        stacked = model.execute(
+            np.concatenate([np.zeros_like(x), *[x] * (samples - 1)])
+        )
         for many, y in zip(stacked, results, strict=True):
-            assert_same_bits(many[1:], np.concatenate([y] * samples))
+            assert_same_bits(many[1:], np.concatenate([y] * (samples - 1)))
 
 
 def _attempt(seed):

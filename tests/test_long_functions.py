@@ -48,3 +48,27 @@ def test_assignment_reaches_through_a_long_chain_of_views():
 
     for ours, theirs in zip(opsapi.jit(assigned)(X), assigned(X), strict=True):
         assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("depth", [(20_000,), (3, 3, 1024), (130, 70, 2)])
+def test_a_long_float_product_does_not_drift(compiler, depth):
+    rng, summed = np.random.default_rng(0), len(depth)
+    x = rng.uniform(1, 2, (3, *depth)).astype("f4")
+    w = rng.uniform(1, 2, (*depth, 18)).astype("f4")
+    product = opsapi.jit(
+        lambda x: namespace(x).tensordot(x, w, axes=summed), backend=compiler
+    )
+    expected = np.tensordot(x.astype("f8"), w, summed)
+    np.testing.assert_allclose(product(x), expected, rtol=3e-6)
+    assert "constant0: float32" in product.explain(x)
+
+
+def test_a_product_of_bytes_that_int32_cannot_hold(compiler):
+    x = np.full((2, 140_001), 255, "uint8")
+    x[1, ::3] = 7
+    w = np.random.default_rng(0).integers(100, 128, (x.shape[1], 16))
+
+    def product(x):
+        return namespace(x).astype(x, "int64") @ w
+
+    assert_array_equal(opsapi.jit(product, backend=compiler)(x), product(x))

@@ -97,8 +97,10 @@ class CpuBackend(Backend):
         from opsapi.compiler import compile_function, cpu
 
         target = cpu.target(self.target, self.threads)
-        program = compile_function(function, specs, constants, target)
-        return CpuRunner(cpu.LoadedProgram(program, target.threads), self.place)
+        compiled = partial(compile_function, function, specs, constants)
+        bundled = partial(compiled, replace(target, bundled=True))
+        loaded = cpu.LoadedProgram(compiled(target), target.threads, bundled)
+        return CpuRunner(loaded, self.place)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -128,30 +128,26 @@ def _trim(folder: Path, most: int) -> None:
 
 
 def save(name: str, program: Program) -> None:
-    sides = (program.inputs, program.outputs)
-    specs = [[(spec.shape, spec.dtype.name) for spec in side] for side in sides]
-    texts = program.symbols, program.titles, program.listing
-    header = [*specs, program.schedule, program.serial, *texts, len(program.code)]
+    """Store a line of JSON, then the code, and then the constants."""
+    header: dict[str, Any] = {**vars(program), "constants": None}
+    header["code"] = len(program.code)
+    for side in ("inputs", "outputs"):
+        header[side] = [(spec.shape, spec.dtype.name) for spec in header[side]]
     line = json.dumps(header).encode()
     write(name, b"".join([line, b"\n", program.code, program.constants]))
 
 
 def load(name: str) -> Program | None:
-    contents = read(name)
-    if contents is None:
+    if (contents := read(name)) is None:
         return None
     line = contents[: contents.index(b"\n")]
-    body = memoryview(contents)[len(line) + 1 :]  # The constants may be large.
-    *sides, shared, alone, symbols, titles, listing, code_bytes = json.loads(line)
-    inputs, outputs = (
-        tuple(Spec(tuple(shape), as_dtype(dtype)) for shape, dtype in side)
-        for side in sides
-    )
-    schedules = _schedule(*shared), _schedule(*alone)
-    code, constants = bytes(body[:code_bytes]), body[code_bytes:]
-    return Program(
-        inputs, outputs, symbols, titles, *schedules, listing, code, constants
-    )
+    fields, body = json.loads(line), memoryview(contents)[len(line) + 1 :]
+    for side in ("inputs", "outputs"):
+        fields[side] = tuple(Spec(tuple(n), as_dtype(t)) for n, t in fields[side])
+    for schedule in ("schedule", "serial"):
+        fields[schedule] = _schedule(*fields[schedule])
+    code, constants = bytes(body[: fields["code"]]), body[fields["code"] :]
+    return Program(**fields | {"code": code, "constants": constants})
 
 
 def _schedule(launches: list[Any], scratch_bytes: int) -> Schedule:

@@ -132,6 +132,10 @@ def axes_of(shape: Shape) -> tuple[Var, ...]:
     return variables("i", shape)
 
 
+def own_indices(shape: Shape) -> list[Index]:
+    return [axis.index for axis in axes_of(shape)]
+
+
 def constant(values: Any, dtype: DType | None = None) -> Node:
     """Make a node of values, which nothing may change afterwards."""
     array = np.asarray(values, dtype)
@@ -209,7 +213,7 @@ def steps(order: Sequence[Node]) -> dict[Node, Var | None]:
 
 
 def view(source: Node, shape: Shape, indices: Sequence[Index]) -> Node:
-    own = [axis.index for axis in axes_of(shape)]
+    own = own_indices(shape)
     if shape == source.shape and list(indices) == own:
         return source
     if 0 in shape:
@@ -237,7 +241,7 @@ def broadcast(source: Node, shape: Shape) -> Node:
         return source
     if source.op == "constant":
         return _spread(source.detail, shape)
-    own = [axis.index for axis in axes_of(shape)]
+    own = own_indices(shape)
     return view(source, shape, broadcast_indices(own, source.shape))
 
 
@@ -246,7 +250,7 @@ def reshape(source: Node, shape: Shape) -> Node:
         return constant(source.detail.reshape(shape))
     if source.shape == shape:
         return source
-    flat = flatten([axis.index for axis in axes_of(shape)], shape)
+    flat = flatten(own_indices(shape), shape)
     return view(source, shape, unflatten(flat, source.shape))
 
 
@@ -260,7 +264,7 @@ def permuted(source: Node, order: Sequence[int]) -> Node:
 def unreshaped(node: Node) -> Node:
     """Return the node that has the same elements in the same order, and is no view."""
     while node.op == "view" and node.size == node.args[0].size:
-        own = flatten([axis.index for axis in axes_of(node.shape)], node.shape)
+        own = flatten(own_indices(node.shape), node.shape)
         if flatten(node.detail, node.args[0].shape) != own:
             break
         node = node.args[0]

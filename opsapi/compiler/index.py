@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opsapi.compiler.keeping import kept
+from opsapi.keeping import kept_property
 
 _MOST_OPERATIONS = 32
 
@@ -36,6 +36,9 @@ class Var:
 
     def __str__(self) -> str:
         return self.name
+
+
+NO_AXIS = Var("none", 1)
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,13 @@ class Index:
         self.terms = {atom: n for atom, n in (terms or {}).items() if n}
         self.offset = offset
 
-    @kept
+    @kept_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value that it may take."""
         ends = [[n * end for end in atom.bounds] for atom, n in self.terms.items()]
         return self.offset + sum(map(min, ends)), self.offset + sum(map(max, ends))
 
-    @kept
+    @kept_property
     def variables(self) -> frozenset[Var]:
         return frozenset().union(*map(_variables, self.terms))
 
@@ -100,7 +103,7 @@ class Index:
         own = [atom for atom in self.terms if isinstance(atom, Op)]
         return own + [inner for atom in own for inner in atom.index.operations()]
 
-    @kept
+    @kept_property
     def complexity(self) -> int:
         """The number of `operations`, which composing maps can make vast."""
         return sum(1 + a.index.complexity for a in self.terms if isinstance(a, Op))
@@ -223,7 +226,7 @@ class Index:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    @kept
+    @kept_property
     def _key(self) -> frozenset[tuple[Atom | None, int]]:
         return frozenset([*self.terms.items(), (None, self.offset)])
 
@@ -256,6 +259,11 @@ def variables(prefix: str, extents: Iterable[int]) -> tuple[Var, ...]:
     return tuple(Var(f"{prefix}{k}", extent) for k, extent in enumerate(extents))
 
 
+def volume(axes: Iterable[Var]) -> int:
+    """Count the combinations of their values."""
+    return math.prod(axis.extent for axis in axes)
+
+
 def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
     """Return the position of an element in row-major order."""
     flat = Index()
@@ -271,6 +279,10 @@ def unflatten(flat: Index, shape: Sequence[int]) -> tuple[Index, ...]:
         index = flat // math.prod(shape[axis + 1 :]) if extent > 1 else Index()
         indices.append(index % extent if math.prod(shape[:axis]) > 1 else index)
     return tuple(indices)
+
+
+def unflattened(flat: Index, axes: Sequence[Var]) -> dict[Var, Index]:
+    return dict(zip(axes, unflatten(flat, [axis.extent for axis in axes]), strict=True))
 
 
 def power_of_two_up_to(n: int) -> int:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from opsapi.compiler.graph import Graph
 from opsapi.compiler.program import SLIDE, Call, Launch, Program, Schedule, Target
@@ -15,6 +16,13 @@ from opsapi.compiler.schedule.ir import Buffer, Kernel, raw_bytes
 from opsapi.compiler.schedule.strips import Band, Flow, Part, Place, Slide
 
 _Step = Kernel | list[Band]
+
+
+class _Room(NamedTuple):
+    """The memory of one band: its thread's number, and where each window lies."""
+
+    seat: int
+    windows: dict[Buffer, int]
 
 
 def link(graph: Graph, kernels: Sequence[Kernel], target: Target) -> Program:
@@ -37,10 +45,20 @@ def link(graph: Graph, kernels: Sequence[Kernel], target: Target) -> Program:
         titles=list(map(listing.title, kernels)),
         schedule=schedule,
         serial=serial,
+        waits_on_weights=_waits_on_weights(kernels),
         listing=listing.listing(kernels, schedule),
         code=target.machine_code("\n".join([*sorted(declarations), *functions])),
         constants=linker.constants,
     )
+
+
+def _waits_on_weights(kernels: Sequence[Kernel]) -> bool:
+    cycles: Counter[bool] = Counter()
+    for kernel in kernels:
+        cycles[kernel.few_rows] += kernel.cost * (
+            kernel.step.extent if kernel.step else 1
+        )
+    return 4 * cycles[True] > cycles[False]
 
 
 class _Linker:
@@ -106,42 +124,38 @@ class _Linker:
     def _placed(
         self, runs: Sequence[Sequence[_Step]], machine: Machine | None
     ) -> tuple[dict[Buffer, tuple[int, int]], int]:
-        """Lay out the arena, in which each band's windows share a room.
-
-        Writing where another core has just been is slow. So with several threads, each
-        keeps to one room, and the small buffers between them share no memory.
-        """
+        """Lay out the arena, in which each band's windows share a room."""
         steps: list[list[Buffer]] = []
-        rooms: dict[Buffer, tuple[int, dict[Buffer, int]]] = {}
+        rooms: dict[Buffer, _Room] = {}
         for run in runs:
-            steps.append(
-                [b for k in run if isinstance(k, Kernel) for b in self.operands[k]]
-            )
+            kernels = (step for step in run if isinstance(step, Kernel))
+            steps.append([buffer for k in kernels for buffer in self.operands[k]])
             for seat, band in enumerate(() if isinstance(run[0], Kernel) else run[0]):
-                own = {
-                    w
-                    for i in band
-                    if isinstance(i, Part)
-                    for w, _ in i.windows.values()
-                }
+                parts = (item for item in band if isinstance(item, Part))
+                own = {window for part in parts for window, _ in part.windows.values()}
                 used = [[buffer for buffer, _ in self._operands(item)] for item in band]
-                windows, size = arena.scratch(
-                    [b for b in each if b in own] for each in used
-                )
-                rooms[room := raw_bytes(size)] = seat, windows
+                windows, size = arena.scratch(filter(own.__contains__, u) for u in used)
+                rooms[room := raw_bytes(size)] = _Room(seat, windows)
                 steps[-1] += [room, *(b for b in chain(*used) if b not in own)]
         if machine is None or machine.threads == 1:
             offsets, size = arena.scratch(steps)
         else:
-            seats = [
-                [r for r in rooms if rooms[r][0] == k] for k in range(machine.threads)
-            ]
-            homes = {raw_bytes(max(r.nbytes for r in own)): own for own in seats if own}
-            shared = [[*homes, *(b for b in step if b not in rooms)] for step in steps]
-            offsets, size = arena.scratch(shared, spare=machine.cache_bytes // 8)
-            offsets |= {
-                room: offsets[home] for home, own in homes.items() for room in own
-            }
+            offsets, size = _placed_apart(steps, rooms, machine)
         for room, (_, windows) in rooms.items():
             offsets |= {window: offsets[room] + at for window, at in windows.items()}
         return {buffer: (self._arguments, at) for buffer, at in offsets.items()}, size
+
+
+def _placed_apart(
+    steps: Sequence[Sequence[Buffer]], rooms: Mapping[Buffer, _Room], machine: Machine
+) -> tuple[dict[Buffer, int], int]:
+    """Let each thread keep to one room, and the small buffers between share nothing.
+
+    Writing where another core has just been is slow.
+    """
+    seats = ([r for r in rooms if rooms[r].seat == k] for k in range(machine.threads))
+    homes = {raw_bytes(max(room.nbytes for room in own)): own for own in seats if own}
+    shared = [[*homes, *(b for b in step if b not in rooms)] for step in steps]
+    offsets, size = arena.scratch(shared, spare=machine.cache_bytes // 8)
+    offsets |= {room: offsets[home] for home, own in homes.items() for room in own}
+    return offsets, size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -70,6 +70,8 @@ class Program:
     schedule: Schedule
     serial: Schedule
     """The schedule for one thread, as each sample of a batch gets."""
+    waits_on_weights: bool
+    """Whether much of its time goes to kernels that have `Kernel.few_rows`."""
     listing: str
     code: bytes
     constants: bytes | memoryview
@@ -77,6 +79,14 @@ class Program:
     @property
     def scratch_bytes(self) -> int:
         return self.schedule.scratch_bytes
+
+    def stacked(self, count: int) -> Program:
+        """Describe its arrays as they are when a call takes so many samples."""
+        inputs, outputs = (
+            tuple(Spec((count, *shape), dtype) for shape, dtype in side)
+            for side in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=inputs, outputs=outputs)
 
 
 class Target(Abilities, Protocol):

@@ -59,11 +59,7 @@ class CpuEmitter(Emitter):
         register = self.unit.bytes
         if e.op == "saturate" and x86.can_pack(args[0].lanes, e.dtype, register):
             return x86.packed(self.b, args[0], e.dtype, register)
-        if (
-            e.op == "ldexp"
-            and register == 64
-            and args[1].lanes * e.dtype.itemsize >= 64
-        ):
+        if e.op == "ldexp" and register == 64 <= args[1].lanes * e.dtype.itemsize:
             return x86.ldexp(self.b, self.b.matched(*args), 64 // e.dtype.itemsize)
         if e.op == "high" and self.unit.x86 and args[0].lanes > 2:
             return x86.high(self.b, self.b.matched(*args), register)
@@ -82,19 +78,12 @@ class CpuEmitter(Emitter):
     def gather(self, access: Access, picks: Value | None = None) -> Value:
         """Where offsets fit 32 bits, a register holds twice as many."""
         (scalar, pattern), buffer = lane_pattern(access.offset), access.buffer
-        if (
-            not picks
-            or picks.lanes < 4
-            or pattern is None
-            or access.guards
-            or buffer.size >= 2**31
-        ):
+        suits = pattern is not None and not access.guards and buffer.size < 2**31
+        if not (suits and picks and picks.lanes >= 4):
             return super().gather(access, picks)
-        b, stored, base = (
-            self.b,
-            stored_element(buffer.dtype),
-            self.address(buffer, scalar),
-        )
+        b = self.b
+        stored = stored_element(buffer.dtype)
+        base = self.address(buffer, scalar)
         offsets = b.binary("mul", b.resize(picks, "i32", signed=True), access.stride)
         offsets = b.binary("add", offsets, constants(pattern.tolist(), "i32"))
         # Taking two lanes out at once is faster, but LLVM 22 can lose the mask.

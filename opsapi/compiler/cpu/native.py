@@ -103,20 +103,16 @@ class Tables:
     ) -> Callable[[Any, Any, Array], bool]:
         """Return ``call``, bound to a ``%Plan``. The scratch is written last."""
         wanted = [
-            [
-                id(np.ndarray),
-                id(s.dtype),
-                len(s.shape),
-                self.address(s.shape),
-                s.nbytes,
-                f,
-            ]
-            for specs, f in ((read, _READABLE), (written, _WRITABLE))
-            for s in specs
+            *(self._wanted(spec, _READABLE) for spec in read),
+            *(self._wanted(spec, _WRITABLE) for spec in written),
         ]
         plan = [len(read), len(written) - 1, self.address(wanted), constants]
         words = np.array([*plan, steps.start, steps.stop], np.int64)
         return _new_builtin(native().method, words, None)
+
+    def _wanted(self, spec: Spec, flags: int) -> list[int]:
+        shape = len(spec.shape), self.address(spec.shape)
+        return [id(np.ndarray), id(spec.dtype), *shape, spec.nbytes, flags]
 
     def steps(self, schedule: Schedule, kernels: Sequence[int], threads: int) -> range:
         """Lay out a ``%Step`` for each launch, and return their addresses."""

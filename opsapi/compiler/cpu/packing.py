@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from opsapi.compiler.index import Var
+from opsapi.compiler.index import Var, volume
 from opsapi.compiler.schedule.axes import distance
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage
 
@@ -44,7 +43,7 @@ def _packed(
         [v for v in part if v in offset.variables] for part in (outer, sums)
     )
     used = [*before, *summed, last]
-    each_once = math.prod(v.extent for v in used) <= buffer.size
+    each_once = volume(used) <= buffer.size
     if not (
         summed and each_once and distance(e.detail, last)
     ) or offset.variables - set(used):

@@ -12,8 +12,10 @@ import numpy as np
 
 from opsapi.arrays import Array, Spec
 from opsapi.compiler import llvm
+from opsapi.compiler.cpu.bundling import SAMPLES
 from opsapi.compiler.cpu.native import Batch, Tables, function, native
 from opsapi.compiler.program import SLIDE, Call, Program
+from opsapi.keeping import Kept
 
 Arrays = tuple[Array, ...]
 
@@ -23,11 +25,25 @@ _MOST_KEPT = 64 << 20
 """Scratch up to this size in all is kept between calls: one for each caller at once."""
 _BATCH_SECONDS = 0.05
 """A batch comes back to Python about this often, so that it can be interrupted."""
+_MOST_BUNDLED = 128 << 20
+"""Samples go in bundles only if a thread's scratch then stays within this."""
+_FEWEST_BUNDLED = 12
+"""So many samples repay filling a bundle up with copies."""
 _BYTE = np.dtype("uint8")
 
 
 class LoadedProgram:
-    def __init__(self, program: Program, threads: int) -> None:
+    """``bundled`` compiles the same function for bundles of samples, when they come."""
+
+    def __init__(
+        self,
+        program: Program,
+        threads: int,
+        bundled: Callable[[], Program] | None = None,
+    ) -> None:
+        fits = SAMPLES * program.serial.scratch_bytes <= _MOST_BUNDLED
+        self._bundled = bundled if program.waits_on_weights and fits else None
+        self._for_bundles: Kept[LoadedProgram] = Kept()
         self._library, self._tables = llvm.Library(program.code), Tables()
         self._constants = self._tables.of_bytes(program.constants).ctypes.data
         self.program, self._threads = replace(program, constants=b""), threads
@@ -90,7 +106,42 @@ class LoadedProgram:
         if out is None or not all(_can_write(y, inputs) for y in out):
             specs = self.program.outputs
             out = tuple(np.empty((count, *shape), dtype) for shape, dtype in specs)
-        # Each thread takes whole samples. Those too few to go round share the threads.
+        done = self._in_bundles(inputs, count, out) if self._bundled else 0
+        if done < count:
+            rest = (tuple(x[done:] for x in side) for side in (inputs, out))
+            self._one_by_one(count - done, scratch, *rest)
+        return out
+
+    def _in_bundles(self, inputs: Arrays, count: int, out: Arrays) -> int:
+        """Run the first samples, as many as that pays for, and return their number."""
+        bundles, left = divmod(count, SAMPLES)
+        whole = count - left
+        if bundles:
+            xs, ys = (
+                tuple(x[:whole].reshape(bundles, SAMPLES, *x.shape[1:]) for x in side)
+                for side in (inputs, out)
+            )
+            self._bundler()._one_by_one(bundles, None, xs, ys)
+        if left < _FEWEST_BUNDLED:
+            return whole
+        filled = tuple(np.resize(x[whole:], (SAMPLES, *x.shape[1:])) for x in inputs)
+        for y, results in zip(
+            out, self._bundler().run(filled, None, None), strict=True
+        ):
+            y[whole:] = results[:left]
+        return count
+
+    def _bundler(self) -> LoadedProgram:
+        def load() -> LoadedProgram:
+            assert self._bundled
+            return LoadedProgram(self._bundled().stacked(SAMPLES), self._threads)
+
+        return self._for_bundles.get(SAMPLES, load)
+
+    def _one_by_one(
+        self, count: int, scratch: Array, inputs: Arrays, out: Arrays
+    ) -> None:
+        """Give each thread whole samples. Those too few to go round share threads."""
         whole = count if count >= 4 * self._threads else count - count % self._threads
         if whole:
             self._in_turn([x[:whole] for x in (*inputs, *out)], whole)
@@ -98,7 +149,6 @@ class LoadedProgram:
             results = self.run(tuple(x[k, ...] for x in inputs), None, scratch)
             for target, result in zip(out, results, strict=True):
                 target[k] = result
-        return out
 
     def _in_turn(self, arrays: Sequence[Array], count: int) -> None:
         threads, room = self._threads, self.program.serial.scratch_bytes + _SLACK
@@ -111,10 +161,8 @@ class LoadedProgram:
         start, size = 0, threads
         while start < count:
             seconds = _timed(partial(batch.run, start, min(start + size, count)))
-            start, size = (
-                start + size,
-                size * max(int(_BATCH_SECONDS / seconds), 1),
-            )
+            start += size
+            size *= max(int(_BATCH_SECONDS / seconds), 1)
         if (len(self._spare_rooms) + 1) * rooms.nbytes <= _MOST_KEPT:
             self._spare_rooms.append(rooms)
 

@@ -40,6 +40,8 @@ class CpuTarget:
     unit: VectorUnit
     converts_float16: bool
     threads: int = 1
+    bundled: bool = False
+    """Whether each call takes a bundle of samples."""
     recompute: int = 8
     llvm_version: tuple[int, ...] = llvm.VERSION
 
@@ -63,7 +65,7 @@ class CpuTarget:
         return tasks.fuses(group, self.unit)
 
     def kernels(self, group: Group) -> list[Kernel]:
-        return tasks.kernels(group, self.unit)
+        return tasks.kernels(group, self.unit, bundled=self.bundled)
 
     def joined(self, kernels: list[Kernel]) -> list[Kernel]:
         return kernels

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
+from itertools import chain
 
+from opsapi.compiler.cpu import bundling
 from opsapi.compiler.cpu.packing import packed
-from opsapi.compiler.cpu.products import choosing, layout
+from opsapi.compiler.cpu.products import choosing, layout, matrices
+from opsapi.compiler.cpu.products.shapes import Shape
 from opsapi.compiler.cpu.tiling import tiled
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.index import Var
+from opsapi.compiler.index import Var, volume
 from opsapi.compiler.schedule import products, reductions, scatters
-from opsapi.compiler.schedule.axes import (
-    boxes,
-    normalized,
-)
+from opsapi.compiler.schedule.axes import boxes, normalized
 from opsapi.compiler.schedule.fusion import Group
 from opsapi.compiler.schedule.ir import Kernel, Stage, Tile, nested, usual_operations
+from opsapi.compiler.schedule.products import Product
 
 _TASK_WORK = 8192
 _MOST_LOCAL_BYTES = 256 << 10
 _MOST_FUSED_WORK = 1 << 18
 _WIDEST_VECTOR = 64
+_FEW_ROWS = 8
 
 
 def fuses(group: Group, unit: VectorUnit) -> bool:
@@ -46,35 +48,52 @@ def _least_points(group: Group) -> int:
     )
 
 
-def kernels(group: Group, unit: VectorUnit) -> list[Kernel]:
-    if group.stages[0].scatters:
-        (stage,) = group.stages
-        update, vector, tile = scatters.in_order(stage, unit.bytes)
-        return [Kernel(Var("task", 1), (nested([update, vector], tile),))]
-    if len(group.stages) == 1:
-        return _on_its_own(group.stages[0], unit)
+def kernels(group: Group, unit: VectorUnit, *, bundled: bool) -> list[Kernel]:
+    """Arrange a group for one sample or, if ``bundled``, for a bundle of them."""
+    first = group.stages[0]
+    if len(group.stages) == 1 and not first.scatters:
+        return _on_its_own(first, unit, bundled)
+    kernel = _scattering(first, unit) if first.scatters else _fused(group, unit)
+    return [bundling.as_tasks(kernel) if bundled else kernel]
+
+
+def _scattering(stage: Stage, unit: VectorUnit) -> Kernel:
+    update, vector, tile = scatters.in_order(stage, unit.bytes)
+    return Kernel(Var("task", 1), (nested([update, vector], tile),))
+
+
+def _fused(group: Group, unit: VectorUnit) -> Kernel:
     points = max(_TASK_WORK // group.work_per_point, _least_points(group))
     task, starts, box = boxes(group.shared, points)
-    stages = group.localized(starts, box)
-    body = (
-        nested(*tiled(_prepared(normalized(stage), unit), unit)) for stage in stages
-    )
-    return [Kernel(task, tuple(body), sum(_cycles(stage) for stage in group.stages))]
+    stages = (_prepared(normalized(s), unit) for s in group.localized(starts, box))
+    body = tuple(nested(*tiled(stage, unit)) for stage in stages)
+    return Kernel(task, body, sum(map(_cycles, group.stages)))
 
 
-def _on_its_own(stage: Stage, unit: VectorUnit) -> list[Kernel]:
+def _on_its_own(stage: Stage, unit: VectorUnit, bundled: bool) -> list[Kernel]:
     stage = normalized(stage)
-    product = products.found(stage, unit.multipliers)
-    if product:
+    if product := products.found(stage, unit.multipliers):
         before, product = products.outlined(product)
         if choice := choosing.chosen(product, unit):
-            packing, kernel = layout.kernel(*choice, unit)
-            return [
-                *(k for s in before + packing for k in _on_its_own(s, unit)),
-                kernel,
-            ]
+            packing, kernel = _product(*choice, unit, bundled)
+            earlier = (_on_its_own(each, unit, bundled) for each in before + packing)
+            return [*chain(*earlier), kernel]
     stages = reductions.factored(_prepared(stage, unit), _plan_partial_sums)
-    return [_alone(stage, unit) for stage in stages]
+    kernels = [_alone(stage, unit) for stage in stages]
+    return list(map(bundling.as_tasks, kernels)) if bundled else kernels
+
+
+def _product(
+    product: Product, shape: Shape, unit: VectorUnit, bundled: bool
+) -> tuple[list[Stage], Kernel]:
+    few_rows = bool(shape.spread) and product.constant and product.rows <= _FEW_ROWS
+    if bundled and few_rows:
+        product = bundling.as_rows(product)
+        shapes = matrices.shapes(product, shape.column, unit)
+        return layout.kernel(product, min(shapes, key=lambda s: s.cycles), unit)
+    packing, kernel = layout.kernel(product, shape, unit)
+    kernel = replace(kernel, few_rows=few_rows)
+    return packing, bundling.as_tasks(kernel) if bundled else kernel
 
 
 def _prepared(stage: Stage, unit: VectorUnit) -> Stage:
@@ -86,7 +105,7 @@ def _alone(stage: Stage, unit: VectorUnit) -> Kernel:
     loops, tile = tiled(stage, unit)
     low, high = stage.target.offset.bounds
     written = (high - low) * stage.target.buffer.dtype.itemsize
-    steps = math.prod(loop.extent for loop in loops)
+    steps = volume(loops)
     task, starts, box = boxes(
         loops, max(_TASK_WORK * steps // max(stage.work, written), 1)
     )

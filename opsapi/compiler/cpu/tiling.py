@@ -20,7 +20,14 @@ from opsapi.arrays import BOOL
 from opsapi.compiler.cpu.transposing import BLOCK_BYTES
 from opsapi.compiler.cpu.vectors import VectorUnit, windows
 from opsapi.compiler.emit.emitter import is_contiguous
-from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
+from opsapi.compiler.index import (
+    Index,
+    Var,
+    ceil_div,
+    power_of_two_up_to,
+    unflatten,
+    volume,
+)
 from opsapi.compiler.schedule import reductions
 from opsapi.compiler.schedule.axes import (
     contiguous_axes,
@@ -144,10 +151,8 @@ def _transposing(stage: Stage, unit: VectorUnit) -> tuple[Sequence[Var], Tile] |
         or not min(side, lanes // 2) < distance(load, last) < math.inf
     ):
         return None
-    (row, row_start), (column, column_start) = (
-        steps_along(along[0], side),
-        steps_along(last, lanes),
-    )
+    (row, row_start) = steps_along(along[0], side)
+    (column, column_start) = steps_along(last, lanes)
     written = {last: column_start + Lane("lane", lanes).index}
     stores = (
         stage.substitute(written | {along[0]: row_start + k}, ()) for k in range(side)
@@ -182,7 +187,7 @@ def _shapes(stage: Stage, unit: VectorUnit) -> Iterator[tuple[_Shape, float]]:
     full, run = max(full, wanted * unit.bytes // widest), contiguous_axes(stage)
     boxes = [run[k:] for k in reversed(range(len(run)))]
     for axes, lanes in product(boxes, [full >> k for k in range(full.bit_length())]):
-        length, row = axes[0].extent, math.prod(axis.extent for axis in axes[1:])
+        length, row = axes[0].extent, volume(axes[1:])
         registers = ceil_div(lanes * widest, unit.bytes)
         most = _most_vectors(stage.value, registers, unit)
         if row > most * lanes or row * length < lanes:

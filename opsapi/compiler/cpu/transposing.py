@@ -25,14 +25,10 @@ def blocks(accesses: Sequence[Access]) -> Iterator[list[Access]]:
     for access in accesses:
         scalar, pattern = lane_pattern(access.offset)
         side = BLOCK_BYTES // access.buffer.dtype.itemsize
-        if (
-            pattern is not None
-            and len(pattern) >= side
-            and np.diff(pattern).min() > side // 2
-        ):
-            alike[access.buffer, access.offset - scalar.offset, side][scalar.offset] = (
-                access
-            )
+        fills = pattern is not None and len(pattern) >= side
+        if fills and np.diff(pattern).min() > side // 2:
+            kind = access.buffer, access.offset - scalar.offset, side
+            alike[kind][scalar.offset] = access
     for (*_, side), by_offset in alike.items():
         for start in sorted(by_offset):
             if all(start + k in by_offset for k in range(side)):

@@ -36,10 +36,8 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
     if dtype.itemsize == 1:
         steps = [("ssdw", "i16"), (f"{sign}wb", "i8")]
     for suffix, element in steps:
-        name, pairs = (
-            _PACKS[register_bytes].format(suffix),
-            zip(parts[::2], parts[1::2], strict=True),
-        )
+        name = _PACKS[register_bytes].format(suffix)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [b.call(name, element, 2 * low.lanes, low, high) for low, high in pairs]
     # Packing works within 16 bytes, so it leaves groups of four lanes interleaved.
     order = np.arange(parts[0].lanes).reshape(register_bytes // 16, -1, 4)
@@ -49,10 +47,7 @@ def packed(b: Builder, x: Value, dtype: DType, register_bytes: int) -> Value:
 
 def ldexp(b: Builder, args: Sequence[Value], lanes: int) -> Value:
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if lanes == 16 else 'd'}.512"
-    plain = (
-        constant(-1, f"i{lanes}"),
-        constant(4, "i32"),
-    )  # No mask, and no rounding mode.
+    plain = constant(-1, f"i{lanes}"), constant(4, "i32")  # No mask or rounding mode.
     pairs = zip(*(_registers(b, v, lanes) for v in args), strict=True)
     return b.concatenate(
         [b.call(name, x.element, lanes, x, k, x, *plain) for x, k in pairs]
@@ -62,26 +57,21 @@ def ldexp(b: Builder, args: Sequence[Value], lanes: int) -> Value:
 def high(b: Builder, args: Sequence[Value], register_bytes: int) -> Value:
     """Compute ``(x * factor + offset) >> 32``, on the even lanes and on the odd."""
     lanes, results = min(register_bytes // 4, args[0].lanes), []
-    for parts in zip(*(_registers(b, v, lanes) for v in args), strict=True):
-        halves = []
-        for odd in 0, 1:
-            picks = [k | 1 if odd else k for k in range(lanes)]
-            wide = (
-                b.convert("bitcast", b.shuffle(v, picks), "i64", lanes // 2)
-                for v in parts[:2]
-            )
-            first, second = (b.binary("ashr", b.binary("shl", v, 32), 32) for v in wide)
-            total = b.binary(
-                "add",
-                b.binary("mul", first, second),
-                b.shuffle(parts[2], range(odd, lanes, 2)),
-            )
-            halves.append(b.convert("bitcast", total, "i32", lanes))
-        results.append(
-            b.shuffle(
-                halves[0], [k % 2 * lanes + (k | 1) for k in range(lanes)], halves[1]
-            )
-        )
+
+    def widened(v: Value, odd: int) -> Value:
+        picked = b.shuffle(v, [k | odd for k in range(lanes)])
+        pairs = b.convert("bitcast", picked, "i64", lanes // 2)
+        return b.binary("ashr", b.binary("shl", pairs, 32), 32)
+
+    def half(x: Value, factor: Value, offset: Value, odd: int) -> Value:
+        product = b.binary("mul", widened(x, odd), widened(factor, odd))
+        total = b.binary("add", product, b.shuffle(offset, range(odd, lanes, 2)))
+        return b.convert("bitcast", total, "i32", lanes)
+
+    upper_words = [k % 2 * lanes + (k | 1) for k in range(lanes)]
+    for x, factor, offset in zip(*(_registers(b, v, lanes) for v in args), strict=True):
+        evens, odds = (half(x, factor, offset, odd) for odd in (0, 1))
+        results.append(b.shuffle(evens, upper_words, odds))
     return b.concatenate(results)
 
 
@@ -113,14 +103,9 @@ def _by_shuffles(b: Builder, table: Value, picks: Value) -> Value:
             b.shuffle(table, [s + k % 16 for k in range(picks.lanes)]) for s in starts
         ]
         differences = [parts[0], *(b.binary("xor", x, y) for x, y in pairwise(parts))]
+        low = b.binary("and", picks, 127)
         seen = (
-            b.call(
-                name,
-                "i8",
-                picks.lanes,
-                part,
-                b.binary("sub", b.binary("and", picks, 127), 16 * k),
-            )
+            b.call(name, "i8", picks.lanes, part, b.binary("sub", low, 16 * k))
             for k, part in enumerate(differences)
         )
         halves.append(reduce(lambda x, y: b.binary("xor", x, y), seen))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import Array, Spec
+from opsapi.arrays import Array
 from opsapi.compiler.cuda.runtime import Arrays, OnDevice
 from opsapi.compiler.cuda.tiling import padded
 from opsapi.compiler.program import Program
@@ -40,8 +39,8 @@ class StackedProgram(OnDevice):
             return self._on_card(inputs, count, out)
 
     def _on_card(self, inputs: Arrays, count: int, out: Arrays | None) -> Arrays:
-        inputs = self.packed(inputs, _stacked(self.program.inputs, count))
-        specs = _stacked(self.program.outputs, count)
+        stacked = self.program.stacked(count)
+        inputs, specs = self.packed(inputs, stacked.inputs), stacked.outputs
         if out is None or not self.can_write(out, specs, inputs):
             out = tuple(self.cupy.empty(*spec) for spec in specs)
         scratch, chunk = self._scratch(count)
@@ -69,9 +68,7 @@ class StackedProgram(OnDevice):
         CuPy uploads through pinned memory. While one thread fills that, which is the
         slowest step, the chunks of the others travel and are computed.
         """
-        results = tuple(
-            np.empty(*spec) for spec in _stacked(self.program.outputs, count)
-        )
+        results = tuple(np.empty(*spec) for spec in self.program.stacked(count).outputs)
         chunk = max(_HOST_CHUNK_BYTES // max(sum(self._sizes), 1), 1)
         parts = [slice(k, min(k + chunk, count)) for k in range(0, count, chunk)]
 
@@ -91,7 +88,3 @@ class StackedProgram(OnDevice):
             with ThreadPoolExecutor(_FEEDERS, "opsapi") as feeders:
                 list(feeders.map(feed, range(len(parts))))
         return results
-
-
-def _stacked(specs: Sequence[Spec], count: int) -> list[Spec]:
-    return [Spec((count, *spec.shape), spec.dtype) for spec in specs]

@@ -12,7 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opsapi.arrays import INT32
-from opsapi.compiler.index import Index, Var, ceil_div, power_of_two_up_to, unflatten
+from opsapi.compiler.index import (
+    Index,
+    Var,
+    ceil_div,
+    power_of_two_up_to,
+    unflattened,
+    volume,
+)
 from opsapi.compiler.schedule import reductions, scatters
 from opsapi.compiler.schedule.axes import boxes, contiguous_axes, normalized
 from opsapi.compiler.schedule.fusion import Group
@@ -126,7 +133,7 @@ def _in_vectors(stage: Stage, samples: int) -> Kernel:
     """Give each thread a few vectors of the result, which share their indexing."""
     run = contiguous_axes(stage)
     outer = stage.axes[: len(stage.axes) - len(run)]
-    length = math.prod(axis.extent for axis in run)
+    length = volume(run)
     lanes = _lanes(stage, run, outer)
     vectors, left_over = divmod(length, lanes)
 
@@ -159,7 +166,7 @@ def _in_vectors(stage: Stage, samples: int) -> Kernel:
 
 
 def _lanes(stage: Stage, run: Sequence[Var], outer: Sequence[Var]) -> int:
-    lanes, length = _full_lanes(stage.value, stage), math.prod(a.extent for a in run)
+    lanes, length = _full_lanes(stage.value, stage), volume(run)
     if stage.depth > 1:
         return math.gcd(lanes, run[-1].extent if run else 1)
     if outer and stage.target.buffer.space == "scratch":  # A halo may skew the lines.
@@ -198,9 +205,7 @@ def _vector(stage: Stage, number: Index, lanes: int) -> Stage:
     """Return the store of one vector, counting in the order of the stage's axes."""
     flat = number * lanes + Lane("lane", lanes).index
     values = unflattened(flat, stage.axes)
-    strides = [
-        math.prod(a.extent for a in stage.axes[k + 1 :]) for k in range(len(values))
-    ]
+    strides = [volume(stage.axes[k + 1 :]) for k in range(len(values))]
 
     def located(index: Index) -> Index:
         if [index.stride(axis) for axis in stage.axes] == strides and strides:
@@ -208,10 +213,6 @@ def _vector(stage: Stage, number: Index, lanes: int) -> Stage:
         return index.substitute(values).recombined()
 
     return Stage((), stage.target.mapped(located), stage.value.mapped(located))
-
-
-def unflattened(flat: Index, axes: Sequence[Var]) -> dict[Var, Index]:
-    return dict(zip(axes, unflatten(flat, [axis.extent for axis in axes]), strict=True))
 
 
 def _in_teams(group: Group) -> Kernel:
@@ -250,7 +251,7 @@ def _team_size(stages: Sequence[Stage]) -> int:
 def _shared(stage: Stage, member: Index, team: int) -> Statement:
     if stage.axes:
         run = contiguous_axes(stage)
-        length = math.prod(axis.extent for axis in run)
+        length = volume(run)
         lanes = math.gcd(_full_lanes(stage.value, stage), length)
         step = Var("step", ceil_div(length // lanes, team))
         number = (step.index * team + member).at_most(length // lanes - 1)

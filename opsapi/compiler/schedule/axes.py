@@ -104,11 +104,8 @@ def _merge(axes: Sequence[Var], indices: list[Index]) -> _Change | None:
         strides = ((index.stride(outer), index.stride(inner)) for index in indices)
         if all(b is not None and a == b * inner.extent for a, b in strides):
             both = Var(inner.name, outer.extent * inner.extent)
-            return {outer: Index(), inner: both.index}, (
-                *axes[:k],
-                both,
-                *axes[k + 2 :],
-            )
+            values = {outer: Index(), inner: both.index}
+            return values, (*axes[:k], both, *axes[k + 2 :])
     return None
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opsapi.compiler.index import Index, Var
+from opsapi.compiler.index import Index, Var, volume
 from opsapi.compiler.schedule.ir import Access, Buffer, Stage
 
 _MOST_STAGES = 16
@@ -26,7 +25,7 @@ class Group:
 
     @property
     def points(self) -> int:
-        return math.prod(axis.extent for axis in self.shared)
+        return volume(self.shared)
 
     @property
     def work_per_point(self) -> int:

@@ -26,8 +26,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from opsapi.arrays import BOOL, DType, Shape, as_dtype
 from opsapi.compiler.dag import fold, postorder
-from opsapi.compiler.index import Index, Substitution, Var, flatten
-from opsapi.compiler.keeping import kept
+from opsapi.compiler.index import Index, Substitution, Var, flatten, volume
+from opsapi.keeping import kept_property
 
 Space: TypeAlias = Literal["input", "output", "constant", "scratch", "local"]
 
@@ -129,7 +129,7 @@ class Expr:
         """List the subexpressions with one of these ops, or all of them."""
         return [e for e in (*self._below, self) if not ops or e.op in ops]
 
-    @kept
+    @kept_property
     def _below(self) -> list[Expr]:
         return postorder(self.args)
 
@@ -216,13 +216,13 @@ class Stage:
 
     @property
     def size(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+        return volume(self.axes)
 
     @property
     def depth(self) -> int:
         """The number of terms that each element takes, or 1."""
         loops = {e.detail[1] for e in self.value.parts("reduce")}
-        return max(1, sum(math.prod(axis.extent for axis in axes) for axes in loops))
+        return max(1, sum(volume(axes) for axes in loops))
 
     @property
     def work(self) -> int:
@@ -290,6 +290,8 @@ class Kernel:
     cost: int = 0
     step: Var | None = None
     """In the body of a scan, the number of the step, which each launch is told."""
+    few_rows: bool = False
+    """Whether it waits on weights that several samples could share."""
 
     def stores(self) -> list[Stage]:
         def below(statement: Statement) -> list[Stage]:

@@ -20,18 +20,9 @@ from opsapi.compiler.schedule.ir import (
     Tile,
 )
 
-_INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "shl": "<<", "shr": ">>"},
-    **{
-        "and": "&",
-        "or": "|",
-        "xor": "^",
-        "lt": "<",
-        "le": "<=",
-        "eq": "==",
-        "ne": "!=",
-    },
-}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "shl": "<<", "shr": ">>"}
+_INFIX |= {"and": "&", "or": "|", "xor": "^"}
+_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _LONGEST_INLINE = 48
 
 

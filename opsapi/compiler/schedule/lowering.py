@@ -13,7 +13,7 @@ from opsapi.arrays import BOOL, Shape
 from opsapi.compiler import graph
 from opsapi.compiler.dag import postorder
 from opsapi.compiler.graph import Graph, Node
-from opsapi.compiler.index import Index, Var, flatten, variables
+from opsapi.compiler.index import Index, Var, flatten, variables, volume
 from opsapi.compiler.schedule.ir import (
     Access,
     Buffer,
@@ -78,35 +78,35 @@ class _Lowering:
             for use in self._computed_uses(node):
                 for arg, needed in self._operands(node, use):
                     self._uses[arg][needed] = None
+        values = self._values()
+
+        def stage(d: _Definition) -> Stage:
+            return Stage(d.axes, d.target, d.combine(*map(values.get, d.operands)))
+
+        runs = groupby(self._in_order(), lambda definition: definition.step)
+        return [Block(step, list(map(stage, run))) for step, run in runs]
+
+    def _values(self) -> dict[tuple[Node, Use], Expr]:
+        """Give each use of each node its expression: computed, or else loaded."""
         values: dict[tuple[Node, Use], Expr] = {}
         for node in self._order:
             for use in self._computed_uses(node):
                 args = [values[operand] for operand in self._operands(node, use)]
                 values[node, use] = self._computed(node, use, args)
             for use in self._uses[node] if node in self._buffers else ():
-                values[node, use] = Expr(
-                    "load", node.dtype, (), self._access(node, use)
-                )
+                access = self._access(node, use)
+                values[node, use] = Expr("load", node.dtype, detail=access)
+        return values
 
-        # A loop's stages all stand where its scan does, after those that start it.
+    def _in_order(self) -> list[_Definition]:
+        """A loop's stages all stand where its scan does, after those that start it."""
         position = {node: number for number, node in enumerate(self._order)}
-        definitions = self._definitions[::-1]
-        definitions.sort(
-            key=lambda d: (
-                position[self._scans[d.step] if d.step else d.owner],
-                bool(d.step),
-            ),
-        )
-        return [
-            Block(
-                step,
-                [
-                    Stage(d.axes, d.target, d.combine(*map(values.get, d.operands)))
-                    for d in run
-                ],
-            )
-            for step, run in groupby(definitions, lambda d: d.step)
-        ]
+
+        def place(d: _Definition) -> tuple[int, bool]:
+            return position[self._scans[d.step] if d.step else d.owner], bool(d.step)
+
+        definitions = self._definitions[::-1]  # They were made from the outputs back.
+        return sorted(definitions, key=place)
 
     def _place(self, node: Node) -> None:
         """Give a node its buffers, if it needs any, and the stages that fill them."""
@@ -115,20 +115,17 @@ class _Lowering:
             for position in self._outputs.get(node, ())
             if node.size
         ]
-        in_place = (
-            outputs.pop(0) if outputs and node.op not in ("input", "constant") else None
-        )
+        given = node.op in ("input", "constant")
+        in_place = outputs.pop(0) if outputs and not given else None
         for copy in outputs:
             self._copy(node, node, copy)
         if node.op == "input":
             self._buffers[node] = Buffer("input", node.shape, node.dtype, node.detail)
         elif node.op == "constant":
-            if graph.scalar(node) is None or node in self._policy.gathered:
-                whole = node in self._policy.gathered
-                values = node.detail if whole else graph.compact(node)
-                self._buffers[node] = Buffer(
-                    "constant", values.shape, node.dtype, values
-                )
+            whole = node in self._policy.gathered
+            if whole or graph.scalar(node) is None:
+                kept = node.detail if whole else graph.compact(node)
+                self._buffers[node] = Buffer("constant", kept.shape, node.dtype, kept)
         elif node.op == "scan":
             self._fill_scan(node)
         elif in_place or self._policy.stores(node, self._steps[node], self._uses[node]):
@@ -267,7 +264,7 @@ class _Lowering:
             indices = (
                 loops[k].index if k in loops else i for k, i in enumerate(use.indices)
             )
-            times = use.times * math.prod(var.extent for var in loops.values())
+            times = use.times * volume(loops.values())
             use = Use(use.stage, use.step, tuple(indices), times, reducing=True)
         picking = node.op in ("gather", "lookup")
         return _broadcast(node.args[1:] if picking else node.args, use)
@@ -308,10 +305,8 @@ class _Lowering:
         source, axis = node.args[0], node.detail
         indices = list(graph.broadcast_indices(use.indices, source.shape))
         indices[axis] = Index()
-        buffer, stride = (
-            self._buffers[graph.unreshaped(source)],
-            math.prod(source.shape[axis + 1 :]),
-        )
+        buffer = self._buffers[graph.unreshaped(source)]
+        stride = math.prod(source.shape[axis + 1 :])
         return Access(buffer, (flatten(indices, source.shape),), stride=stride)
 
 

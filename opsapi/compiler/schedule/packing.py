@@ -61,10 +61,8 @@ class Table(NamedTuple):
             (*table.shape[:at], len(parts), *table.shape[at:]), table.dtype
         )
         packed[..., : extents[-2], :] = np.stack(parts, at)
-        buffer, part = (
-            Buffer("constant", packed.shape, packed.dtype, packed),
-            Var("part", len(parts)),
-        )
+        buffer = Buffer("constant", packed.shape, packed.dtype, packed)
+        part = Var("part", len(parts))
         return Access(buffer, (*indices[:at], part.index, *indices[at:])), part
 
 

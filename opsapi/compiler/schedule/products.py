@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opsapi.arrays import FLOAT16, FLOAT32, INT32
-from opsapi.compiler.index import Index, Var
+from opsapi.compiler.index import Index, Var, volume
 from opsapi.compiler.schedule.axes import by_stride
 from opsapi.compiler.schedule.ir import Access, Buffer, Expr, Stage, usual_operations
 from opsapi.compiler.simplify.abilities import HALVES, Multiplier, fits_halves
@@ -31,7 +31,13 @@ class Product:
 
     @property
     def depth(self) -> int:
-        return math.prod(loop.extent for loop in self.loops)
+        return volume(self.loops)
+
+    @property
+    def rows(self) -> int:
+        """The results that each value of ``right`` serves."""
+        weighted = self.right.offset.variables
+        return math.prod(a.extent for a in self.stage.axes if a not in weighted)
 
     @property
     def run(self) -> tuple[Var, ...]:

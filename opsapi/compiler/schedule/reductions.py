@@ -6,12 +6,11 @@ of a float sum depends on neither the batch nor the number of threads.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from opsapi.compiler import graph
-from opsapi.compiler.index import Index, Var
+from opsapi.compiler.index import Index, Var, volume
 from opsapi.compiler.schedule.axes import distance, main_load, normalized
 from opsapi.compiler.schedule.ir import (
     Access,
@@ -88,7 +87,7 @@ def factored(stage: Stage, plan: Plan, *, again: bool = False) -> list[Stage]:
         axis = max(e.detail[1], key=lambda axis: axis.extent)
         inner = [a for a in stage.axes if distance(load, a) < distance(load, axis)]
         itemsize = load.buffer.dtype.itemsize
-        row_bytes = itemsize * math.prod(a.extent for a in inner)
+        row_bytes = itemsize * volume(inner)
         rows, terms = plan(Shape(axis.extent, row_bytes, itemsize, again))
         blocks = _even_count(axis.extent // rows, terms)
         if rows * blocks > 1:

@@ -38,11 +38,9 @@ def fit_lines(
         # The two points that conflict most say how far the slope must move. The
         # conflict is convex in the slope, so a step back means that none works.
         failing = needed > allowed
-        rows, gap, run = (
-            rows[failing],
-            (needed - allowed)[failing],
-            (x[i] - x[j])[failing],
-        )
+        rows = rows[failing]
+        gap = (needed - allowed)[failing]
+        run = (x[i] - x[j])[failing]
         if np.any(direction[rows] * run < 0):
             return None
         direction[rows] = np.sign(run)

@@ -101,7 +101,7 @@ def operand(node: Node, summed: Sequence[int], ranges: Ranges) -> Operand:
 
 def _levels(node: Node, ranges: Ranges) -> Iterator[tuple[Node, Indices, int]]:
     """Yield each node under views and offsets, where it is read, and what is added."""
-    indices, offset = tuple(axis.index for axis in graph.axes_of(node.shape)), 0
+    indices, offset = tuple(graph.own_indices(node.shape)), 0
     while True:
         node, step = _unshifted(node, ranges)
         yield node, indices, (offset := offset + step)

@@ -98,13 +98,8 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
         case "view" | "pad" | "concat":
             return union(*args)
         case "store":
-            shift = node.detail.shift
-            return union(
-                Range(args[0].low + shift, args[0].high + shift, args[0].nan)
-                if shift
-                else args[0],
-                args[1],
-            )
+            (low, high, nan), shift = args[0], node.detail.shift
+            return union(Range(low + shift, high + shift, nan), args[1])
         case "scale":
             return _of_scaling(node, args[0])
         case "gather" | "lookup":
@@ -120,9 +115,9 @@ def _range(node: Node, args: list[Range], known: Ranges) -> Range | None:
         case "min" | "max":
             pick, (a, b) = (min if node.op == "min" else max), args
             return Range(pick(a.low, b.low), pick(a.high, b.high), a.nan or b.nan)
-        case "abs" | "copysign" if args[0].low > limits(node.dtype)[0] or is_float(
-            node.dtype
-        ):
+        case "abs" | "copysign":
+            if args[0].low == limits(node.dtype)[0] and not is_float(node.dtype):
+                return None  # The least integer is its own negative.
             size = max(-args[0].low, args[0].high)
             return Range(0 if node.op == "abs" else -size, size, args[0].nan)
         case "lt" | "le" | "eq" | "ne":

@@ -213,7 +213,7 @@ def interleaved_parts(node: Node, _: Ranges) -> Node | None:
     axis, row = node.detail, math.prod(node.shape[node.detail :])
     if row * node.dtype.itemsize > 64 or row == node.size:
         return None
-    indices = [var.index for var in graph.axes_of(node.shape)]
+    indices = graph.own_indices(node.shape)
     result = constant(0, node.dtype)
     for part in node.args:
         result = graph.pad(part, node.shape, indices, result)

@@ -149,10 +149,8 @@ class _Form:
         x, zero = self.x, self.line.zero
         shifts = [np.where(f.slope, f.shift + self.bias, ORIGIN_BITS) for f in fits]
         y = x + shifts[0].astype(INT32)
-        slope, start = (
-            fits[0].slope.astype(FLOAT32),
-            (fits[0].start + zero).astype(FLOAT32),
-        )
+        slope = fits[0].slope.astype(FLOAT32)
+        start = (fits[0].start + zero).astype(FLOAT32)
         if self.minds_sign:
             negative = y < (shifts[0] - self.bias).clip(0, 2**31 - 1).astype(INT32)
             # Unsigned, or the rules would take the first shift out of this sum.

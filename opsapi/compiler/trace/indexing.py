@@ -10,18 +10,12 @@ import numpy as np
 
 from opsapi.arrays import BOOL, INT32, INT64, Shape, checks, is_array, is_integer
 from opsapi.compiler import graph
-from opsapi.compiler.graph import Node
+from opsapi.compiler.graph import Node, own_indices
 from opsapi.compiler.index import Index
 from opsapi.compiler.trace.array import Alias, Tracer, lift
 from opsapi.compiler.trace.creation import asarray, positions
 from opsapi.compiler.trace.elementwise import cast, clip, where
-from opsapi.compiler.trace.manipulation import (
-    broadcast_to,
-    moveaxis,
-    own_indices,
-    reshape,
-    squeeze,
-)
+from opsapi.compiler.trace.manipulation import broadcast_to, moveaxis, reshape, squeeze
 from opsapi.errors import ArgumentError, TraceError, TraceIndexError
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from opsapi.arrays import BOOL
 from opsapi.arrays.loops import Step
 from opsapi.compiler import graph
-from opsapi.compiler.graph import Node
+from opsapi.compiler.graph import Node, own_indices
 from opsapi.compiler.index import Index, Var
 from opsapi.compiler.trace.array import Tracer, lift
-from opsapi.compiler.trace.manipulation import own_indices, stack
+from opsapi.compiler.trace.manipulation import stack
 from opsapi.errors import TraceError
 
 _numbers: ContextVar[Iterator[int]] = ContextVar("opsapi_scans")

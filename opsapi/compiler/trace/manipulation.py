@@ -11,15 +11,11 @@ import numpy as np
 
 from opsapi.arrays import Shape, checks
 from opsapi.compiler import graph
-from opsapi.compiler.graph import Node
+from opsapi.compiler.graph import Node, own_indices
 from opsapi.compiler.index import Index
 from opsapi.compiler.trace.array import Alias, Tracer, lift, promoted
 from opsapi.compiler.trace.creation import as_shape, asarray
 from opsapi.errors import ArgumentError, TraceError
-
-
-def own_indices(shape: Shape) -> list[Index]:
-    return [axis.index for axis in graph.axes_of(shape)]
 
 
 def _viewed(

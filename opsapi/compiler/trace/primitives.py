@@ -18,12 +18,13 @@ from opsapi.arrays import (
 from opsapi.arrays.bits import reinterpret
 from opsapi.arrays.scaling import Scaling, scaled
 from opsapi.compiler import graph
+from opsapi.compiler.graph import own_indices
 from opsapi.compiler.trace.array import Tracer, bitcast, lift
 from opsapi.compiler.trace.creation import asarray
 from opsapi.compiler.trace.elementwise import cast, clip
 from opsapi.compiler.trace.exponential import polynomial
 from opsapi.compiler.trace.indexing import take
-from opsapi.compiler.trace.manipulation import broadcast_to, own_indices, reshape
+from opsapi.compiler.trace.manipulation import broadcast_to, reshape
 from opsapi.compiler.trace.reductions import contract
 
 
@@ -80,10 +81,8 @@ def _scatter(x: Tracer, rows: Tracer, updates: Tracer, /, *, combine: str) -> Tr
         return asarray(x, copy=True)
     op = None if combine == "update" else combine
     dtype = x.dtype if op is None else working_type(x.dtype)
-    wanted, picks = (
-        (rows >= 0) & (rows < len(x)),
-        cast(clip(rows, 0, len(x) - 1), INT64),
-    )
+    wanted = (rows >= 0) & (rows < len(x))
+    picks = cast(clip(rows, 0, len(x) - 1), INT64)
     values = broadcast_to(cast(updates, dtype), (len(rows), x.shape[1]))
     args = lift(x, dtype), picks.node, wanted.node, values.node
     return cast(Tracer(graph.Node("scatter", x.shape, dtype, args, op)), x.dtype)

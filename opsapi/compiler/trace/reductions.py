@@ -22,6 +22,7 @@ from opsapi.arrays import (
     working_type,
 )
 from opsapi.compiler import graph
+from opsapi.compiler.index import power_of_two_up_to
 from opsapi.compiler.trace import elementwise as xp
 from opsapi.compiler.trace.array import Tracer, lift, promoted
 from opsapi.compiler.trace.creation import asarray, positions
@@ -35,9 +36,10 @@ from opsapi.compiler.trace.manipulation import (
 )
 from opsapi.errors import ArgumentError
 
-# Past so many terms, float32 accumulates in float64, so that it does not drift.
 _LONG_SUM = 128
-_LONG_DOT = 8192
+"""Past so many terms, float32 accumulates in float64, so that it does not drift."""
+_LONG_DOT = {FLOAT32: 8192, INT64: 65536}
+"""A longer product goes in blocks, so that each fits float32 or, of bytes, int32."""
 
 
 def _count(x: Any, axis: Any) -> int:
@@ -181,10 +183,33 @@ def contract(a: Any, b: Any, axes: Sequence[int]) -> Tracer:
     over = checks.axes(axes, len(shape))
     if builtins.any(left.shape[k] != right.shape[k] for k in over):
         raise ArgumentError("the axes that a product sums over must have equal lengths")
-    long = math.prod(shape[k] for k in over) > _LONG_DOT
-    wide = INT64 if left.dtype == BOOL else accumulator(left.dtype, long)
-    node = graph.dot(lift(left, wide), lift(right, wide), over)
+    working = INT64 if left.dtype == BOOL else working_type(left.dtype)
+    node = _dot(cast(left, working), cast(right, working), over).node
     return _finished(node, over, False, left.dtype)
+
+
+def _dot(a: Tracer, b: Tracer, axes: Sequence[int]) -> Tracer:
+    """Keep the axes as 1. The result of a long sum of float32 is float64."""
+    depth, most = math.prod(a.shape[k] for k in axes), _LONG_DOT.get(a.dtype)
+    if most is None or depth <= most:
+        return Tracer(graph.dot(a.node, b.node, axes))
+    wide = accumulator(a.dtype, long=True)
+    if a.shape == b.shape:  # No value serves twice, so no tile would gain.
+        return Tracer(graph.dot(lift(a, wide), lift(b, wide), axes))
+    axis = builtins.max(axes, key=a.shape.__getitem__)
+    length = power_of_two_up_to(builtins.max(most // (depth // a.shape[axis]), 1))
+    whole, lead = a.shape[axis] // length * length, (slice(None),) * axis
+
+    def in_blocks(x: Tracer) -> Tracer:
+        shape = (*x.shape[:axis], whole // length, length, *x.shape[axis + 1 :])
+        return moveaxis(reshape(x[(*lead, slice(whole))], shape), axis, 0)
+
+    blocks = _dot(in_blocks(a), in_blocks(b), [k + 1 for k in axes])
+    total = sum(blocks, axis=0, dtype=wide)
+    if whole < a.shape[axis]:
+        rest = (*lead, slice(whole, None))
+        total = total + _dot(a[rest], b[rest], axes)
+    return total
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tracer:

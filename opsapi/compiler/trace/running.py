@@ -7,11 +7,10 @@ from typing import Any
 
 from opsapi.arrays import checks
 from opsapi.compiler import graph
-from opsapi.compiler.graph import Node
+from opsapi.compiler.graph import Node, own_indices
 from opsapi.compiler.index import Index, ceil_div
 from opsapi.compiler.trace.array import Tracer, lift
 from opsapi.compiler.trace.elementwise import cast
-from opsapi.compiler.trace.manipulation import own_indices
 from opsapi.compiler.trace.reductions import accumulator, combiner, total_type
 from opsapi.errors import ArgumentError
 

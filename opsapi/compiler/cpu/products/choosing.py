@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from opsapi.compiler.cpu.products import lanes, matrices
-from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
+from opsapi.compiler.cpu.products.shapes import Shape
 from opsapi.compiler.cpu.vectors import VectorUnit
+from opsapi.compiler.index import NO_AXIS, volume
 from opsapi.compiler.schedule.products import FLOATS, Product
 
 
@@ -24,7 +25,7 @@ def chosen(product: Product, unit: VectorUnit) -> tuple[Product, Shape] | None:
 
 def candidates(product: Product, unit: VectorUnit) -> Iterable[Shape]:
     last = (NO_AXIS, *product.stage.axes)[-1]
-    floats, run = product.multiplier == FLOATS, size(product.run)
+    floats, run = product.multiplier == FLOATS, volume(product.run)
     if last not in product.right.offset.variables:
         # One column: the lanes had better share a long run of terms.
         long = run % 4 == 0 if floats else run > 16

@@ -11,9 +11,9 @@ import numpy as np
 from opsapi.compiler.cpu.emitter import CpuEmitter
 from opsapi.compiler.cpu.products import instructions
 from opsapi.compiler.cpu.products.layout import ProductTile
-from opsapi.compiler.cpu.products.shapes import size
 from opsapi.compiler.cpu.products.tile import Lanes, Step, TileEmitter
 from opsapi.compiler.emit.builder import Value
+from opsapi.compiler.index import volume
 from opsapi.compiler.schedule.ir import Tile
 
 _AHEAD = 16 << 10
@@ -35,10 +35,8 @@ class _Matrix(TileEmitter):
     def sums(self) -> Iterator[tuple[list[Lanes], list[Value]]]:
         shape = self.tile.shape
         columns, across = shape.lengths.get(shape.column, 1), self.lanes // shape.spread
-        rows, starts = (
-            np.arange(0, shape.elements, columns),
-            np.arange(0, columns, across),
-        )
+        rows = np.arange(0, shape.elements, columns)
+        starts = np.arange(0, columns, across)
         lanes = [
             Lanes(row + np.minimum(column, columns - 1), column < columns)
             for row, column in itertools.product(
@@ -53,10 +51,8 @@ class _Matrix(TileEmitter):
 
         def add(sums: list[Value], step: Step) -> list[Value]:
             sums = list(sums)
-            lefts, rights = (
-                self.left.offsets(rows, step),
-                self.right.offsets(starts, step),
-            )
+            lefts = self.left.offsets(rows, step)
+            rights = self.right.offsets(starts, step)
             self._prefetch(rights)
             for i, j in pairs:
                 terms = self.left.read(int(lefts[i]), shape.spread, self.element)
@@ -81,7 +77,9 @@ class _Matrix(TileEmitter):
     def _share_registers(self, rows: int, vectors: int) -> None:
         """Keep constants in registers while there is room: a spill costs a copy."""
         free = self.emitter.unit.registers - rows * vectors - 3
-        free -= min(rows, vectors) if self.loops else vectors * size(self.tile.unrolled)
+        free -= (
+            min(rows, vectors) if self.loops else vectors * volume(self.tile.unrolled)
+        )
         self.right.held = free >= 0
         for operand in reversed(self.operands.values()):
             free -= vectors

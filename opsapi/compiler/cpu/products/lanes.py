@@ -12,16 +12,14 @@ from typing import NamedTuple
 
 from opsapi.compiler.cpu.products.shapes import (
     MOST_INSTRUCTIONS,
-    NO_AXIS,
     Shape,
     boxed,
     even_lengths,
     sharing,
-    size,
     tiles,
 )
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.index import Var, ceil_div
+from opsapi.compiler.index import NO_AXIS, Var, ceil_div, volume
 from opsapi.compiler.schedule.products import Product
 
 MOST_TAPS = 27
@@ -34,7 +32,7 @@ _MOST_LINES = 4
 def taps(product: Product) -> tuple[Var, ...]:
     """Return the last loops of the sum, as many as are unrolled."""
     loops = product.loops
-    while len(loops) > 1 and size(loops) > MOST_TAPS:
+    while len(loops) > 1 and volume(loops) > MOST_TAPS:
         loops = loops[1:]
     return loops
 
@@ -63,13 +61,15 @@ def shapes(product: Product, unit: VectorUnit) -> Iterator[Shape]:
     estimate, group = _Estimate(product, unit), product.multiplier.group
     outer, inner, column, whole = _roles(product, unit)
     most = MOST_INSTRUCTIONS // (2 * estimate.steps + product.epilogue)
-    looped = product.depth // size(taps(product))
+    looped = product.depth // volume(taps(product))
     most = min(most, unit.registers // 2 if looped > 1 else _MOST_VECTORS)
     for registers in {group, 1 if unit.permutes_bytes else group}:
         chunk, room = registers * unit.lanes, max(most // registers, 1)
-        widths = {max(n * chunk // size(whole), 1) for n in (1, 2, 4)} | {column.extent}
+        widths = {max(n * chunk // volume(whole), 1) for n in (1, 2, 4)} | {
+            column.extent
+        }
         for columns, chunks in combinations(widths, range(1, room + 1)):
-            row = columns * size(whole)
+            row = columns * volume(whole)
             wide = min(chunks * chunk // row, inner.extent)
             if columns > column.extent or ceil_div(wide * row, chunk) < chunks:
                 continue
@@ -88,18 +88,18 @@ class _Estimate:
         self._product, self._unit, self._taps = product, unit, taps(product)
         self._group, self._epilogue = product.multiplier.group, product.epilogue
         self._outer, self._inner, column, whole = _roles(product, unit)
-        self._whole_row = column.extent * size(whole)
+        self._whole_row = column.extent * volume(whole)
         # A line of taps that fills most of a lane can serve several lines of results.
         self._by_lines = self._group == 4 and self._taps[-1].extent > 2
         self.run = self._taps[-1:] if self._by_lines else self._taps * (self._group > 1)
-        self.steps = size(self._taps) // size(self.run)
-        self.steps *= ceil_div(size(self.run), self._group)
+        self.steps = volume(self._taps) // volume(self.run)
+        self.steps *= ceil_div(volume(self.run), self._group)
 
     def cycles(self, box: _Box) -> float:
         chunk, vectors = box.registers * self._unit.lanes, box.tall * box.chunks
         across = 1 if box.row % chunk else self._fresh(self._inner, box.wide)
         down = self._fresh(self._outer, box.tall)
-        loads = size(self._taps) * down * across / box.registers
+        loads = volume(self._taps) * down * across / box.registers
         each = self.steps / 2 + loads / 5 + self._epilogue / 8
         each += 0.45 * self._shuffles(box, loads, down, across)
 

@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from opsapi.compiler.cpu.products import lanes, matrices
-from opsapi.compiler.cpu.products.shapes import NO_AXIS, Shape, size
+from opsapi.compiler.cpu.products.shapes import Shape
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.index import Index, Var, ceil_div, unflatten
+from opsapi.compiler.index import (
+    NO_AXIS,
+    Index,
+    Var,
+    ceil_div,
+    unflattened,
+    volume,
+)
 from opsapi.compiler.schedule import packing
 from opsapi.compiler.schedule.axes import boxes, steps_along
 from opsapi.compiler.schedule.ir import Access, Guard, Kernel, Stage, Tile, nested
@@ -47,12 +54,9 @@ def kernel(
         values[axis] = start + inside[axis].index
     # The run becomes a loop over instructions, and a term within one.
     term = Var("term", product.multiplier.group * max(shape.spread, 1))
-    step = Var("k", ceil_div(size(shape.run), term.extent))
-    real = Guard(step.index * term.extent + term.index, size(shape.run))
-    places = unflatten(
-        real.value.at_most(real.extent - 1), [v.extent for v in shape.run]
-    )
-    in_run = dict(zip(shape.run, places, strict=True))
+    step = Var("k", ceil_div(volume(shape.run), term.extent))
+    real = Guard(step.index * term.extent + term.index, volume(shape.run))
+    in_run = unflattened(real.value.at_most(real.extent - 1), shape.run)
     loops = [*(loop for loop in product.loops if loop not in shape.run), step]
 
     left, right = (_at(side, values | in_run) for side in (product.left, product.right))
@@ -94,7 +98,7 @@ def _reads_in_place(product: Product, shape: Shape, unit: VectorUnit) -> bool:
     few = product.stage.size // shape.column.extent <= _FEW_ROWS
     buffer, axes = product.right.buffer, (*product.stage.axes, *product.loops)
     overlaps = (
-        size(a for a in axes if a in product.right.offset.variables) > buffer.size
+        volume(a for a in axes if a in product.right.offset.variables) > buffer.size
     )
     return few or overlaps or shape.spread > 1 or buffer.nbytes <= unit.near_bytes
 
@@ -106,7 +110,7 @@ def _unrolled(
         looped = set(product.loops) - set(lanes.taps(product))
         return tuple(loop for loop in loops if loop not in looped)
     sums = ceil_div(shape.elements * shape.spread, unit.lanes)
-    while loops and sums * size(loops) > _MOST_UNROLLED:
+    while loops and sums * volume(loops) > _MOST_UNROLLED:
         loops = loops[1:]
     return loops
 
@@ -124,15 +128,18 @@ def _in_tasks(
     others = [step for axis, step in steps.items() if axis in weighted]
     outside = next((k for k, axis in enumerate(steps) if axis not in weighted), 0)
     stack, blocks = others[:outside], others[outside:]
-    weights, line = right_bytes // size(stack), rows[-1].extent if len(rows) > 1 else 1
-    per_task = _TASK_CYCLES * size(steps.values()) / tile.shape.cycles
+    weights, line = (
+        right_bytes // volume(stack),
+        rows[-1].extent if len(rows) > 1 else 1,
+    )
+    per_task = _TASK_CYCLES * volume(steps.values()) / tile.shape.cycles
 
-    heavy = weights > 2 * product.left.buffer.nbytes and size(rows) < _LEAST_TASKS
-    if weights > unit.cache_bytes // 2 or heavy or size(rows) == line:
+    heavy = weights > 2 * product.left.buffer.nbytes and volume(rows) < _LEAST_TASKS
+    if weights > unit.cache_bytes // 2 or heavy or volume(rows) == line:
         shared, blocks = [*stack, *blocks, *rows], []
     else:
         shared = [*stack, *rows]
-        per_task = min(per_task / size(blocks), size(rows) // _LEAST_TASKS)
+        per_task = min(per_task / volume(blocks), volume(rows) // _LEAST_TASKS)
         if line < 64 * per_task or line == 1:  # Whole lines need no division.
             per_task = max(per_task, line)
     task, starts, box = boxes(shared, max(int(per_task), 1))

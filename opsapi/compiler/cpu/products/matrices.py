@@ -11,16 +11,14 @@ from collections.abc import Iterator
 
 from opsapi.compiler.cpu.products.shapes import (
     MOST_INSTRUCTIONS,
-    NO_AXIS,
     Shape,
     boxed,
     even_lengths,
     sharing,
-    size,
     tiles,
 )
 from opsapi.compiler.cpu.vectors import VectorUnit
-from opsapi.compiler.index import Var, ceil_div
+from opsapi.compiler.index import NO_AXIS, Var, ceil_div, volume
 from opsapi.compiler.schedule.products import FLOATS, Product
 
 _LATENCY = 4
@@ -36,13 +34,13 @@ def is_direct(product: Product, column: Var, spread: int, unit: VectorUnit) -> b
     if spread == 1:
         along = offset.stride(column) == 1 and column.extent >= unit.lanes
         return along and product.multiplier == FLOATS
-    whole = size(run) % (unit.lanes * product.multiplier.group) == 0
+    whole = volume(run) % (unit.lanes * product.multiplier.group) == 0
     along = [offset.stride(loop) for loop in run] == [1]
     return spread == unit.lanes and whole and along
 
 
 def _spreads(product: Product, column: Var, unit: VectorUnit) -> list[int]:
-    lanes, run = unit.lanes, size(product.run)
+    lanes, run = unit.lanes, volume(product.run)
     if run >= _LEAST_UNPACKED_RUN and is_direct(product, column, lanes, unit):
         return [lanes]
     most = min(run, _MOST_VECTORS * lanes // column.extent, lanes)
@@ -51,10 +49,8 @@ def _spreads(product: Product, column: Var, unit: VectorUnit) -> list[int]:
         return spreads
 
     def per_row(spread: int) -> float:
-        vectors, steps = (
-            ceil_div(column.extent * spread, lanes),
-            product.depth // spread,
-        )
+        vectors = ceil_div(column.extent * spread, lanes)
+        steps = product.depth // spread
         return vectors * (steps * (0.6 if vectors < 2 else 0.5) + 1.5 + 0.5 / spread)
 
     # A term past the end of a run would be zero times anything, which may be NaN.
@@ -70,43 +66,55 @@ def _rows(outer: Var, inner: Var, most: int) -> Iterator[tuple[int, int]]:
 
 
 def shapes(product: Product, column: Var, unit: VectorUnit) -> Iterator[Shape]:
-    axes, target = product.stage.axes, product.stage.target
+    axes = product.stage.axes
     free = [axis for axis in axes if axis not in product.right.offset.variables]
     outer, inner = [NO_AXIS, NO_AXIS, *free][-2:]
-    fused, epilogue = unit.fuses(product.multiplier), product.epilogue
-    narrow = max(4 // target.buffer.dtype.itemsize, 1)
     for spread in _spreads(product, column, unit):
-        terms, across = spread * product.multiplier.group, unit.lanes // spread
-        run = product.run if terms > 1 else ()
-        steps = product.depth // size(run) * ceil_div(size(run), terms)
-        for vectors in range(
-            1, min(ceil_div(column.extent, across), _MOST_VECTORS) + 1
-        ):
+        estimate, across = _Estimate(product, unit, spread, inner), unit.lanes // spread
+        widest = min(ceil_div(column.extent, across), _MOST_VECTORS)
+        for vectors in range(1, widest + 1):
             columns = min(vectors * across, column.extent)
             if columns % across and is_direct(product, column, spread, unit):
                 continue  # Only a packed operand has room for a part of a vector.
-            dense = target.offset.stride(inner) == columns
-            streamed = steps * vectors * unit.bytes > unit.near_bytes
             for tall, wide in _rows(outer, inner, unit.registers // vectors):
-                rows = tall * wide
-                sums, results = rows * vectors, ceil_div(rows * vectors, spread)
-                busy = sums + min(rows, vectors) + 2 - fused
-                if (
-                    busy > unit.registers
-                    or (results - 1) * epilogue > MOST_INSTRUCTIONS
-                ):
-                    continue
-                # Two multiplications and almost two loads fit in a cycle.
-                loads = rows + vectors
-                step = max(
-                    sums / 2, loads / 1.7, _LATENCY * fused, 2 * vectors * streamed
-                )
-                # A small tile keeps its constants, and ends while the next begins.
-                crowded = busy + 2 * vectors + 2 > unit.registers or sums > 16
-                stored = min(narrow, ceil_div(vectors * (wide if dense else 1), spread))
-                ending = epilogue / 8 + 0.5 / stored + 0.4 * crowded + 0.05 * (tall > 1)
-                cycles = steps * (step + loads / 50) + 1.2 * (sums - results)
-                cycles += results * ending + 2
-                cycles *= sharing(ceil_div(outer.extent, tall)) / sharing(outer.extent)
-                lengths = boxed((outer, tall), (inner, wide), (column, columns))
-                yield Shape(lengths, column, run, tiles(lengths, axes) * cycles, spread)
+                if cycles := estimate.cycles(tall, wide, vectors, columns):
+                    lengths = boxed((outer, tall), (inner, wide), (column, columns))
+                    lines = ceil_div(outer.extent, tall)
+                    cycles *= sharing(lines) / sharing(outer.extent)
+                    cycles *= tiles(lengths, axes)
+                    yield Shape(lengths, column, estimate.run, cycles, spread)
+
+
+class _Estimate:
+    """The cycles of one tile, whose last axis of rows is ``inner``."""
+
+    def __init__(
+        self, product: Product, unit: VectorUnit, spread: int, inner: Var
+    ) -> None:
+        terms, target = spread * product.multiplier.group, product.stage.target
+        self.run = product.run if terms > 1 else ()
+        run = volume(self.run)
+        self._steps = product.depth // run * ceil_div(run, terms)
+        self._unit, self._spread, self._epilogue = unit, spread, product.epilogue
+        self._fused = unit.fuses(product.multiplier)
+        self._narrow = max(4 // target.buffer.dtype.itemsize, 1)
+        self._pitch = target.offset.stride(inner)
+
+    def cycles(self, tall: int, wide: int, vectors: int, columns: int) -> float | None:
+        """Return None if the tile overflows the registers, or has too much code."""
+        unit, rows = self._unit, tall * wide
+        sums, results = rows * vectors, ceil_div(rows * vectors, self._spread)
+        busy = sums + min(rows, vectors) + 2 - self._fused
+        if busy > unit.registers or (results - 1) * self._epilogue > MOST_INSTRUCTIONS:
+            return None
+        # Two multiplications and almost two loads fit in a cycle.
+        loads, latency = rows + vectors, _LATENCY * self._fused
+        streamed = self._steps * vectors * unit.bytes > unit.near_bytes
+        step = max(sums / 2, loads / 1.7, latency, 2 * vectors * streamed)
+        summing = self._steps * (step + loads / 50) + 1.2 * (sums - results)
+        # A small tile keeps its constants, and ends while the next begins.
+        crowded = busy + 2 * vectors + 2 > unit.registers or sums > 16
+        adjacent = vectors * (wide if self._pitch == columns else 1)
+        stored = min(self._narrow, ceil_div(adjacent, self._spread))
+        ending = self._epilogue / 8 + 0.5 / stored + 0.4 * crowded + 0.05 * (tall > 1)
+        return summing + (results * ending + 2)

@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opsapi.compiler.index import Var, ceil_div
+from opsapi.compiler.index import NO_AXIS, Var, ceil_div
 
-NO_AXIS = Var("none", 1)
 MOST_INSTRUCTIONS = 640
 """The size of a tile's code, which is what compiling takes time for."""
 
@@ -32,10 +31,6 @@ class Shape(NamedTuple):
     @property
     def elements(self) -> int:
         return math.prod(self.lengths.values())
-
-
-def size(variables: Iterable[Var]) -> int:
-    return math.prod(var.extent for var in variables)
 
 
 def even_lengths(extent: int, most: int) -> set[int]:

@@ -36,10 +36,8 @@ def matrix_multiply_add(
     A lane brings the same 8 bytes of two rows and of a column. Its four ``totals`` are
     two columns of the upper row, and then of the lower.
     """
-    element, operands = (
-        totals[0].element,
-        [upper[0], lower[0], upper[1], lower[1], *right],
-    )
+    element = totals[0].element
+    operands = [upper[0], lower[0], upper[1], lower[1], *right]
     name = "m16n8k32.row.col.s8"
     if element == "float":
         name = "m16n8k16.row.col.f32.f32"

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opsapi.compiler.cuda.products import shapes
-from opsapi.compiler.cuda.products.shapes import Shape, size
-from opsapi.compiler.cuda.tiling import BLOCK, WARP, unflattened
-from opsapi.compiler.index import Index, Var, ceil_div
+from opsapi.compiler.cuda.products.shapes import Shape
+from opsapi.compiler.cuda.tiling import BLOCK, WARP
+from opsapi.compiler.index import Index, Var, ceil_div, unflattened, volume
 from opsapi.compiler.schedule.ir import Access, Guard, Kernel, Lane, Stage, Tile
 from opsapi.compiler.schedule.packing import Table
 from opsapi.compiler.schedule.products import FLOATS, Product, with_sum
@@ -82,11 +82,11 @@ class _Layout:
         self._product, self._shape = product, shape
         rows, stack, self._column = shapes.roles_in(product)
         block = Var("block", ceil_div(self._column.extent, 4 * shape.wide))
-        panels, words = size([*stack, block]), shape.terms // product.multiplier.group
-        blocks = ceil_div(size(rows), shape.block_rows) * panels
+        panels, words = volume([*stack, block]), shape.terms // product.multiplier.group
+        blocks = ceil_div(volume(rows), shape.block_rows) * panels
         self._places = places = Places(
             thread=Var("thread", blocks * BLOCK),
-            row=Var("row", size(rows)),
+            row=Var("row", volume(rows)),
             panel=Var("panel", panels),
             step=Var("k", ceil_div(product.depth, shape.step)),
             piece=Var("piece", product.depth // shape.piece),
@@ -150,5 +150,5 @@ class _Layout:
         if product.constant:
             before, (access, part) = [], table.filled(copy)
         first = dict.fromkeys(own, Index()) | {lane: places.thread.index % lane.extent}
-        offset = access.offset.substitute(first) + Lane("lane", size(own)).index
+        offset = access.offset.substitute(first) + Lane("lane", volume(own)).index
         return before, places._replace(part=part), replace(access, indices=(offset,))

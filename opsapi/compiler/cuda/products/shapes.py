@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from opsapi.compiler.cuda.tiling import BLOCK, VECTOR_BYTES
-from opsapi.compiler.index import Index, Var, ceil_div
+from opsapi.compiler.index import Index, Var, ceil_div, volume
 from opsapi.compiler.schedule.products import Product
 
 _BUSY_WARPS = 2048
@@ -45,10 +44,6 @@ class Shape(NamedTuple):
         return BLOCK // 4 * self.tall
 
 
-def size(axes: Iterable[Var]) -> int:
-    return math.prod(axis.extent for axis in axes)
-
-
 def columns(product: Product) -> list[Var]:
     """Return the axes that only the right operand has."""
     own = product.right.offset.variables - product.left.offset.variables
@@ -81,7 +76,7 @@ def _reading(product: Product, *, tensor: bool) -> tuple[int, int]:
     """Return a lane's terms and their pieces. Only the depth groups a float sum."""
     itemsize = product.left.buffer.dtype.itemsize
     starts = product.left.offset.substitute(dict.fromkeys(product.run, Index()))
-    piece = math.gcd(VECTOR_BYTES // itemsize, size(product.run), starts.divisor)
+    piece = math.gcd(VECTOR_BYTES // itemsize, volume(product.run), starts.divisor)
     if not tensor:
         return max(piece, product.multiplier.group), piece
     # Steps of two instructions are better, unless a short sum's last would be idle.
@@ -93,10 +88,10 @@ def _reading(product: Product, *, tensor: bool) -> tuple[int, int]:
 
 def _time(product: Product, roles: Roles, shape: Shape, samples: int) -> float:
     """Count instructions. A load counts for as long as it holds the cache's port."""
-    (tall, wide, terms, piece, tensor), rows = shape, size(roles.rows)
+    (tall, wide, terms, piece, tensor), rows = shape, volume(roles.rows)
     if product.constant:
         rows, samples = rows * samples, 1
-    warps = samples * size(roles.stack) * ceil_div(rows, 8 * tall)
+    warps = samples * volume(roles.stack) * ceil_div(rows, 8 * tall)
     warps *= ceil_div(roles.column.extent, 4 * wide)
     nbytes = terms * product.left.buffer.dtype.itemsize
     loads = tall * max(nbytes, 8 * terms // piece) + wide * nbytes // (1 + tensor)

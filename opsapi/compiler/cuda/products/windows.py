@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opsapi.compiler.cuda.products.shapes import size
-from opsapi.compiler.cuda.tiling import threads, unflattened
-from opsapi.compiler.index import Index, Var, ceil_div
+from opsapi.compiler.cuda.tiling import threads
+from opsapi.compiler.index import NO_AXIS, Index, Var, ceil_div, unflattened, volume
 from opsapi.compiler.schedule.axes import steps_along
 from opsapi.compiler.schedule.ir import Access, Guard, Kernel, Lane, Tile
 from opsapi.compiler.schedule.packing import Table
@@ -23,7 +22,6 @@ CHANNELS = 4
 _MOST_TAPS = 81
 _MOST_LINES = 8
 _BUSY_THREADS = 1 << 17
-_NONE = Var("none", 1)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class WindowTile(Tile):
 
 
 def fits(product: Product) -> bool:
-    *others, channel = (_NONE, *product.stage.axes)
+    *others, channel = (NO_AXIS, *product.stage.axes)
     weighted = product.right.offset.variables
     return (
         product.constant
@@ -56,9 +54,9 @@ def fits(product: Product) -> bool:
 
 
 def kernel(product: Product, samples: int) -> Kernel:
-    *outer, down, across, channel = (_NONE, _NONE, *product.stage.axes)
+    *outer, down, across, channel = (NO_AXIS, NO_AXIS, *product.stage.axes)
     (*upper, tap), stride = product.loops, product.left.offset.stride
-    adjacent = across != _NONE and stride(across) == stride(tap)
+    adjacent = across != NO_AXIS and stride(across) == stride(tap)
     slides = adjacent and tap.extent < product.multiplier.group
     pixel = Var("pixel", 1 + slides)
     line = Var(
@@ -67,11 +65,11 @@ def kernel(product: Product, samples: int) -> Kernel:
     place = Var("place", tap.extent + slides)
 
     lengths = {down: line.extent, across: pixel.extent, channel: CHANNELS}
-    axes = [axis for axis in (*outer, down, across, channel) if axis != _NONE]
+    axes = [axis for axis in (*outer, down, across, channel) if axis != NO_AXIS]
     steps = {axis: steps_along(axis, lengths.get(axis, 1)) for axis in axes}
     loops = [step for step, _ in steps.values()]
-    thread = threads(size(loops))
-    numbers = unflattened(thread.index.at_most(size(loops) - 1), loops)
+    thread = threads(volume(loops))
+    numbers = unflattened(thread.index.at_most(volume(loops) - 1), loops)
     at = {axis: start.substitute(numbers) for axis, (_, start) in steps.items()}
     at[down] = at.get(down, Index()) + line.index
 
