@@ -216,6 +216,8 @@ class Resident:
     def _sent(self, place: Place) -> Array:
         """CuPy only queues an upload, so other streams must wait for it."""
         copy = move(self._copies[HOST], place)
+        if place == Place("jax"):  # Under jax.jit, which owns the copy.
+            return copy
         if place.library == "cupy":
             with place.entered():
                 stream = sys.modules["cupy"].cuda.get_current_stream()

@@ -40,7 +40,8 @@ def scatter(x: Array, rows: Array, updates: Array, /, *, combine: Combine) -> Ar
     """
     place, dtype = place_of(x), dtype_of(x)
     x, updates = (astype(each, working_type(dtype)) for each in (x, updates))
-    if place.on_host or 0 in (*x.shape, *rows.shape):
+    learns = any(getattr(each, "requires_grad", False) for each in (x, updates))
+    if (place.on_host and not learns) or 0 in (*x.shape, *rows.shape):
         arrays = (move(each, HOST) for each in (x, rows, updates))
         return astype(move(_one_by_one(*arrays, combine=combine), place), dtype)
     return astype(by_sorting(x, rows, updates, combine), dtype)

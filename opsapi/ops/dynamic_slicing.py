@@ -6,6 +6,7 @@ As in StableHLO, a box that would stick out is moved back inside.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opsapi.arrays import (
     INT32,
@@ -19,6 +20,7 @@ from opsapi.arrays import (
     library,
     namespace,
 )
+from opsapi.arrays.primitives import Primitive
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.ops.common import operator, positions
 from opsapi.ops.indexing import gather
@@ -32,11 +34,20 @@ def dynamic_slice(x: Array, start: Array, /, *, size: Sequence[int]) -> Array:
 
     A box that would stick out of ``x`` is moved back inside.
     """
-    size = checks.integers("size", size, least=0)
+    return _read(x, start, size=checks.integers("size", size, least=0))
+
+
+@Primitive
+def _read(x: Array, start: Array, /, *, size: Shape) -> Array:
     y = x
     for axis, first in _corner(x, start, size).items():
         y = gather(y, first + positions(size[axis], 0, 1, beside=first), axis=axis)
     return namespace(x).asarray(y, copy=True) if y is x else y
+
+
+@_read.on("numpy")
+def _read_by_slicing(x: Array, start: Array, /, *, size: Shape) -> Array:
+    return x[_box(x, start, size)].copy()
 
 
 @operator
@@ -45,12 +56,16 @@ def dynamic_update_slice(x: Array, /, *, update: Array, start: Array) -> Array:
 
     A box that would stick out of ``x`` is moved back inside.
     """
-    xp, size = namespace(x, update), tuple(update.shape)
     if dtype_of(update) != dtype_of(x):
         raise ArgumentTypeError(
             f"update must be {dtype_of(x)}, as x is, but got {dtype_of(update)}"
         )
-    inside = None
+    return _written(x, update, start)
+
+
+@Primitive
+def _written(x: Array, update: Array, start: Array, /) -> Array:
+    xp, size, inside = namespace(x, update), tuple(update.shape), None
     for axis, first in _corner(x, start, size).items():
         offsets = positions(x.shape[axis], axis, x.ndim, beside=first) - first
         if size[axis] != 1:
@@ -60,6 +75,20 @@ def dynamic_update_slice(x: Array, /, *, update: Array, start: Array) -> Array:
     if inside is None:
         return xp.asarray(update, copy=True)
     return xp.where(inside, update, x)
+
+
+@_written.on("numpy")
+def _written_by_slicing(x: Array, update: Array, start: Array, /) -> Array:
+    box, y = _box(x, start, update.shape), x[...].copy()
+    y[box] = update
+    return y
+
+
+def _box(x: Array, start: Array, size: Shape) -> tuple[Any, ...]:
+    """Return the index of a box, where its corner can be read without a wait."""
+    corner = _corner(x, start, size)
+    firsts = (int(corner.get(axis, 0)) for axis in range(x.ndim))
+    return *(slice(k, k + n) for k, n in zip(firsts, size, strict=True)), ...
 
 
 def _corner(x: Array, start: Array, size: Shape) -> dict[int, Array]:

@@ -250,21 +250,24 @@ def _taken(x: Array, picks: Array, axis: int, batch_dims: int, fill: float) -> A
     lined = (*shape[:batch_dims], *ones[batch_dims:axis], count, *ones[axis + 1 :])
     picks = xp.reshape(picks, lined)
     safe = clamp(picks, 0, shape[axis] - 1)
-    if batch_dims:
-        y = _of_each_item(x, safe, axis=axis, batch_dims=batch_dims)
-    else:
-        y = xp.take(x, xp.reshape(safe, (count,)), axis=axis)
+    y = _slices(x, safe, axis=axis, batch_dims=batch_dims)
     return xp.reshape(where(safe == picks, y, filled((), value, like=y)), result)
 
 
 @Primitive
-def _of_each_item(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
+def _slices(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
     """Take along an axis, by positions that vary only there and along the batch."""
-    return _along_axis(x, picks, axis)
+    if batch_dims:
+        return _along_axis(x, picks, axis)
+    xp = namespace(x, picks)
+    return xp.take(x, xp.reshape(picks, (picks.shape[axis],)), axis=axis)
 
 
-@_of_each_item.on("numpy")
-def _as_whole_slices(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
+@_slices.on("numpy")
+def _slices_by_index(x: Array, picks: Array, /, *, axis: int, batch_dims: int) -> Array:
+    # `take` would copy all of a view first, and `take_along_axis` goes value by value.
+    if x.flags.c_contiguous and not batch_dims:
+        return x.take(picks.ravel(), axis)
     batch = x.shape[:batch_dims]
     items = np.indices((*batch, 1), sparse=True)[:-1]
     slices = np.moveaxis(x, axis, batch_dims)[(*items, picks.reshape(*batch, -1))]

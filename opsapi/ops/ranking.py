@@ -96,18 +96,32 @@ def _leaders_of_a_part(x: Array, /, *, count: int, largest: bool) -> Array:
     return np.take_along_axis(columns, order, axis=-1)
 
 
+@_leaders.on("torch")
+def _leaders_by_keys(x: Array, /, *, count: int, largest: bool) -> Array:
+    """torch's topk takes equal values in any order, so it gets distinct keys."""
+    first, *rest = _keys(x, largest)
+    if rest:
+        return _leaders.portable(x, count=count, largest=largest)
+    return first.topk(count).indices
+
+
 @_leaders.on(TRACED)
 def _leaders_by_heats(x: Array, /, *, count: int, largest: bool) -> Array:
-    """The compiler has no sort. It compares keys: a value, and then its position."""
-    xp, length = namespace(x), x.shape[-1]
-    values = _as_integers(xp.reshape(x, (-1, length)))
-    values = astype(values if largest else ~values, INT64)
-    earlier = xp.asarray(np.arange(length, dtype=INT64)[None, ::-1])
-    if dtype_of(x).itemsize <= 4:
-        keys: Arrays = (values * 2**30 + earlier,)
-    else:
-        keys = values, xp.broadcast_to(earlier, values.shape)
+    """The compiler has no sort."""
+    xp = namespace(x)
+    keys = _keys(xp.reshape(x, (-1, x.shape[-1])), largest)
     return xp.reshape(_winners(keys, count), (*x.shape[:-1], count))
+
+
+def _keys(x: Array, largest: bool) -> Arrays:
+    """Rank by value and then by position: in one int64 if both fit, else in two."""
+    values = _as_integers(x)
+    values = astype(values if largest else ~values, INT64)
+    length = x.shape[-1]
+    earlier = length - 1 - astype(positions(length, 0, 1, beside=x), INT64)
+    if dtype_of(x).itemsize <= 4:
+        return (values * 2**30 + earlier,)
+    return values, namespace(x).broadcast_to(earlier, values.shape)
 
 
 def _as_integers(x: Array) -> Array:

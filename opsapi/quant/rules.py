@@ -56,10 +56,9 @@ class Rule:
     """The base of all rules. They are frozen data."""
 
     def __post_init__(self) -> None:
-        allowed = {"Rule": Rule, "Rule | None": Rule | None, "FixedPoint": FixedPoint}
         for field in fields(self):
             value = getattr(self, field.name)
-            if not isinstance(value, allowed.get(str(field.type), object)):
+            if not isinstance(value, _FIELD_TYPES.get(str(field.type), object)):
                 raise ArgumentTypeError(
                     f"{type(self).__name__} needs a {field.type} for {field.name}, "
                     f"such as quant.SingleRounding(), not {value!r}"
@@ -208,6 +207,13 @@ class FixedPoint(_ByRatio):
     def encoder(self, scales: Sequence[Any], target: Coding, divisor: int = 1) -> Map:
         scale = self.scaler(self.ratio(scales, target, divisor))
         return lambda x: target.shifted(scale(x))
+
+
+_FIELD_TYPES: dict[str, Any] = {
+    "Rule": Rule,
+    "Rule | None": Rule | None,
+    "FixedPoint": FixedPoint,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -252,6 +252,15 @@ def test_hidden_scale_without_a_projection(runtime):
     assert_same_bits(ours(runtime, layer)[0], theirs(runtime, layer)[0])
 
 
+@pytest.mark.parametrize("zero_point", [-128, 127])
+def test_a_projection_from_the_ends_of_int8(zero_point):
+    """LiteRT negates the zero point, and int8 cannot hold 128."""
+    layer = small("int8", ["projection"])
+    descriptor = replace(layer.descriptor, hidden_zero_point=zero_point)
+    layer = in_runtime(descriptor, layer.inputs)
+    assert_same_bits(ours("litert", layer)[0], theirs("litert", layer)[0])
+
+
 def test_peepholes_round_by_position():
     """LiteRT sends ties up in each whole block of 16 units, and away in the rest."""
     t = lstm_tensors(

@@ -52,6 +52,21 @@ def test_a_device_scatters_in_order(xp, rng, combine, dtype):
     assert_same_bits(to_numpy(actual), expected)
 
 
+def test_a_scatter_keeps_torchs_gradients():
+    torch = pytest.importorskip("torch")
+    x, updates = torch.zeros(3, 1), torch.ones(2, 1, requires_grad=True)
+    indices = torch.tensor([[1], [1]])
+    ops.scatter_nd(x, indices=indices, updates=updates, function="sub").sum().backward()
+    assert updates.grad.tolist() == [[-1], [-1]]
+
+
+def test_a_table_serves_more_than_one_jax_jit():
+    jax, table = pytest.importorskip("jax"), arrays.Resident(np.float32([1, 2]))
+    add = jax.jit(lambda x: x + table.beside(x))
+    for shape in (2,), (1, 2):
+        assert add(jax.numpy.ones(shape, "float32")).ravel().tolist() == [2, 3]
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
 @pytest.mark.parametrize("whole", [(), (0,), (1,), (-1,), (0, 2)])
 def test_pieces_make_up_the_whole(rng, order, whole):
@@ -104,6 +119,12 @@ def test_top_k_of_many_rows(rng, largest, values):
     x = rng.integers(0, values, (3, 20, 90)).astype("float32")
     expected = np.argsort(-x if largest else x, stable=True)[..., :7]
     assert ops.top_k(x, k=7, largest=largest)[1].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gather_from_a_view(rng, axis):
+    x, picks = rng.random((6, 5, 8)).T[::2], np.int32([[3, 0], [-1, 2]])
+    assert_same_bits(ops.gather(x, picks, axis=axis), np.take(x, picks, axis))
 
 
 def _layers(rng, rows):

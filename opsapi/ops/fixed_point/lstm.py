@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -74,8 +74,8 @@ def stacked(weights: Mapping[str, TensorInfo], name: str) -> TensorInfo:
 class _Product:
     """Exact sums of products of some tensor's rows with a matrix, and their scales."""
 
-    def __init__(self, x: TensorInfo, matrix: TensorInfo) -> None:
-        self._x, self._matrix = x.coding(), matrix.coding()
+    def __init__(self, x: Coding, matrix: TensorInfo) -> None:
+        self._x, self._matrix = x, matrix.coding()
         self.scales = [np.ravel(self._matrix.scale), self._x.scale]
         largest = matrix.shape[1] << 8 * (x.dtype.itemsize + matrix.dtype.itemsize)
         self._wide = accumulator(largest)
@@ -98,9 +98,9 @@ class IntegerCell(Cell):
         self.tensors, self.rule = tensors, rule
         weights, cell = tensors.weights, self.cell_scale
         gates = gates_of(weights)
-        self._from_x = _Product(tensors.x, stacked(weights, "input_to_{}"))
+        self._from_x = _Product(tensors.x.coding(), stacked(weights, "input_to_{}"))
         self._from_hidden = _Product(
-            tensors.hidden, stacked(weights, "recurrent_to_{}")
+            tensors.hidden.coding(), stacked(weights, "recurrent_to_{}")
         )
         sum_scales = np.repeat(list(map(self.sum_scale, gates)), tensors.cell.shape[1])
         self._fed = self.sum_scaler(self._from_x.scales, sum_scales)
@@ -120,7 +120,7 @@ class IntegerCell(Cell):
         self._kept = self.cell_scaler([self.unit, cell], cell)
         self._admitted = self.cell_scaler([self.unit, self.unit], cell)
         self._exposed = self.scaler([self.unit, self.unit], self.exposed.scale)
-        self._to_exposed = self.exposed.coding().shifted
+        self._to_exposed = self.exposed.shifted
         self._cell_range = self.clip_range(tensors.cell_clip, tensors.cell)
         if "projection" in weights:
             self._projection = _Product(self.exposed, stacked(weights, "projection"))
@@ -132,13 +132,12 @@ class IntegerCell(Cell):
         return 2.0 ** exponent(self.tensors.cell.scale)
 
     @property
-    def exposed(self) -> TensorInfo:
-        """On the way into a projection, LiteRT negates the zero point."""
-        exposed = self.tensors.exposed
+    def exposed(self) -> Coding:
+        """On the way into a projection, LiteRT negates the zero point: even -128."""
+        coding = self.tensors.exposed.coding()
         if "projection" not in self.tensors.weights:
-            return exposed
-        zero_point = int(exposed.coding().zero_point)
-        return replace(exposed, zero_point=min(-zero_point, 127))
+            return coding
+        return Coding(coding.dtype, coding.scale, -coding.zero_point)
 
     def sum_scale(self, gate: str) -> float:
         normalized = f"{gate}_norm" in self.tensors.weights

@@ -65,8 +65,8 @@ class TableCell(IntegerCell):
         return self.tensors.cell.scale
 
     @property
-    def exposed(self) -> TensorInfo:
-        return self.tensors.hidden
+    def exposed(self) -> Coding:
+        return self.tensors.hidden.coding()
 
     def sum_scaler(self, scales: list[Any], target: Any) -> Map:
         rule = self.rule.wide if self.tensors.x.dtype == INT16 else self.rule.rescale
@@ -128,8 +128,8 @@ class RoundedCell(IntegerCell):
         return self.tensors.cell.scale
 
     @property
-    def exposed(self) -> TensorInfo:
-        return self.tensors.exposed
+    def exposed(self) -> Coding:
+        return self.tensors.exposed.coding()
 
     def sum_scale(self, gate: str) -> float:
         return self.tensors.gate_scales.get(gate, GATE_SCALE)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from opsapi.arrays import (
+    FLOAT32,
     FLOAT64,
     INT32,
     INT64,
@@ -92,7 +92,8 @@ def accumulator(largest: int) -> DType:
 
 def aligned_scale(x: TensorInfo, output: TensorInfo, axis: int | None) -> Array:
     """Return the scales of ``x``, running along ``axis`` of the output."""
-    return replace(x, shape=output.shape, axis=axis).coding().scale
+    scale = np.asarray(1 if x.scale is None else x.scale, FLOAT32)
+    return scale.reshape(()) if axis is None else along_axis(scale, output, axis)
 
 
 def along_axis(vector: Array, output: TensorInfo, axis: int) -> Array:

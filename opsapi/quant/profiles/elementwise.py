@@ -145,7 +145,7 @@ family(
         "tflm": ByType(int8=CommonScale(), int16=CommonScale(), otherwise=ViaFloat()),
     },
 )
-family("binary", "ElementwiseBinary: maximum, minimum, power, floor_div", {})
+family("binary", "ElementwiseBinary: every other operation", {})
 family("equality", "Comparison: equal, not_equal", {"litert": FixedPointComparison()})
 family(
     "ordering",
