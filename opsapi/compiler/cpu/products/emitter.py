@@ -77,9 +77,8 @@ class _Matrix(TileEmitter):
     def _share_registers(self, rows: int, vectors: int) -> None:
         """Keep constants in registers while there is room: a spill costs a copy."""
         free = self.emitter.unit.registers - rows * vectors - 3
-        free -= (
-            min(rows, vectors) if self.loops else vectors * volume(self.tile.unrolled)
-        )
+        steps = volume(self.tile.unrolled)
+        free -= min(rows, vectors) if self.loops else vectors * steps
         self.right.held = free >= 0
         for operand in reversed(self.operands.values()):
             free -= vectors

@@ -65,9 +65,8 @@ def shapes(product: Product, unit: VectorUnit) -> Iterator[Shape]:
     most = min(most, unit.registers // 2 if looped > 1 else _MOST_VECTORS)
     for registers in {group, 1 if unit.permutes_bytes else group}:
         chunk, room = registers * unit.lanes, max(most // registers, 1)
-        widths = {max(n * chunk // volume(whole), 1) for n in (1, 2, 4)} | {
-            column.extent
-        }
+        widths = {max(n * chunk // volume(whole), 1) for n in (1, 2, 4)}
+        widths |= {column.extent}
         for columns, chunks in combinations(widths, range(1, room + 1)):
             row = columns * volume(whole)
             wide = min(chunks * chunk // row, inner.extent)

@@ -128,10 +128,8 @@ def _in_tasks(
     others = [step for axis, step in steps.items() if axis in weighted]
     outside = next((k for k, axis in enumerate(steps) if axis not in weighted), 0)
     stack, blocks = others[:outside], others[outside:]
-    weights, line = (
-        right_bytes // volume(stack),
-        rows[-1].extent if len(rows) > 1 else 1,
-    )
+    weights = right_bytes // volume(stack)
+    line = rows[-1].extent if len(rows) > 1 else 1
     per_task = _TASK_CYCLES * volume(steps.values()) / tile.shape.cycles
 
     heavy = weights > 2 * product.left.buffer.nbytes and volume(rows) < _LEAST_TASKS
