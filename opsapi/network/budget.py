@@ -34,8 +34,7 @@ class Budget:
         for y in layer.outputs:
             most = self._most_folded if y.decided and not self._running else self._most
             limits.check_values(y.shape if y.shaped else (), most)
-        self._work += _work(layer)
-        limits.check_work(self._work, self._stored + self._fed)
+        self.work(_work(layer))
         if self._running:
             self._held += _values(layer.outputs)
             self._check_held(self._held)
@@ -43,6 +42,11 @@ class Budget:
             self._layers += 1
         if self._layers > limits.LAYERS:
             raise ArgumentError(f"the model's layers are {limits.over('LAYERS')}")
+
+    def work(self, steps: int) -> None:
+        """Count multiply-adds and like steps, or refuse them."""
+        self._work += steps
+        limits.check_work(self._work, self._stored + self._fed)
 
     def hold(self, constant: Tensor) -> None:
         """Count a constant that is too large to have been stored: a table, or zeros."""

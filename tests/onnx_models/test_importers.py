@@ -113,6 +113,13 @@ def test_with_no_threshold_every_score_is_a_candidate():
     assert g.run()[0][:, 2].tolist() == [3, 1, 2, 0]
 
 
+def test_a_small_file_cannot_compare_a_million_boxes_with_each_other():
+    g, shapes = Graph(), ([1, 10**6, 4], [1, 1, 10**6])
+    g.NonMaxSuppression(*map(g.ConstantOfShape, shapes), [2**62])
+    with pytest.raises(ModelError, match="WORK"):
+        g.run()
+
+
 def test_a_tools_private_attribute_is_passed_over():
     g = Graph()
     g.Relu(g.input(np.float32([-1, 1])), **{"__origin": "a tool"})

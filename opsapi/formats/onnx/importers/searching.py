@@ -51,4 +51,6 @@ def _non_max_suppression(node: Node) -> Results:
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
     numbers: Any = {"most": int(most or 0), "limit": limit or 0.0, "least": least}
+    if budget := node.net.budget:  # No layer stands for this work.
+        budget.work(scores.size * min(max(numbers["most"], 0), scores.shape[2]))
     return node.constant(selected_boxes(boxes, scores, **numbers))
