@@ -358,3 +358,18 @@ def test_a_trace_inside_a_trace_leaves_its_scans_apart():
 
     x = np.arange(15, dtype="int32").reshape(5, 3)
     assert_same_bits(jit(twice)(x), twice(x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_byte_times_a_table_of_itself_is_one_table(compiler, dtype):
+    table = np.random.default_rng(0).integers(-128, 128, 256).astype("int8")
+
+    def swish(x):
+        xp = arrays.namespace(x)
+        gate = arrays.lookup(table, xp.astype(x, xp.uint8))
+        real = xp.astype(x, xp.float32) * xp.astype(gate, xp.float32) / 300
+        return xp.astype(xp.clip(xp.round(real), -128, 127), xp.int8)
+
+    x, compiled = np.arange(256).astype(dtype), jit(swish, backend=compiler)
+    assert_same_bits(compiled(x), swish(x))
+    assert "float32" not in compiled.explain(x)

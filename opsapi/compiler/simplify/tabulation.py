@@ -26,6 +26,7 @@ from opsapi.compiler.trace.array import Tracer, bitcast
 from opsapi.compiler.trace.elementwise import cast, clip, where
 
 _MOST_ROWS = 4096
+_MOST_STEPS = 512
 _LEAST_FOR_PLANE = 4096
 
 
@@ -44,9 +45,12 @@ class Tabulator:
             return None
 
         region, sources = _region(node, lambda n: not _is_byte(n))
-        if node.op == "select":  # Its branches may be bytes made from one other byte.
-            deeper = (_region(node, partial(is_not, source)) for source in sources)
-            found = (each for each in deeper if len(each[1]) == 1)
+        if node.op == "select" or len(sources) > 1:
+            # As in x * sigmoid(x), the others may all be made from one of them.
+            deeper = (
+                _region(node, partial(is_not, x), tables=True) for x in sources[:4]
+            )
+            found = (d for d in deeper if len(d[1]) == 1 and _is_byte(d[1][0]))
             region, sources = next(found, (region, sources))
         costly = any(is_float(n.dtype) or n.dtype.itemsize == 8 for n in region)
         if not (costly and all(map(_is_byte, sources))):
@@ -78,18 +82,21 @@ class Tabulator:
         return graph.lookup(graph.constant(by_bits), bitcast(x, "uint8").node)
 
 
-def _region(top: Node, passes: Callable[[Node], bool]) -> tuple[list[Node], list[Node]]:
+def _region(
+    top: Node, passes: Callable[[Node], bool], *, tables: bool = False
+) -> tuple[list[Node], list[Node]]:
     """Return pointwise steps up to a node, and the computed values they start from."""
-
-    def inside(n: Node) -> bool:
-        pointwise = n.op in graph.POINTWISE or (n.op == "lookup" and top.op == "select")
-        return pointwise and (n is top or passes(n))
+    inside: set[Node] = set()
 
     def operands(n: Node) -> Sequence[Node]:
-        return n.args[n.op == "lookup" :] if inside(n) else ()
+        step = n.op in graph.POINTWISE or (tables and n.op == "lookup")
+        if not (step and (n is top or passes(n)) and len(inside) < _MOST_STEPS):
+            return ()
+        inside.add(n)
+        return n.args[n.op == "lookup" :]
 
     region = postorder([top], operands)
-    return region, [n for n in region if not inside(n) and n.op != "constant"]
+    return region, [n for n in region if n not in inside and n.op != "constant"]
 
 
 def _codes(source: Node) -> Any:
