@@ -10,6 +10,7 @@ from pathlib import Path
 SUITES = {
     "models": "whole models, beside their own runtime and OpenVINO",
     "loading": "loading a model, its memory, and batches",
+    "batches": "stacked samples through fully connected layers, beside LiteRT",
     "founding": "8-bit workloads and jit chains, beside torch, LiteRT and ONNX Runtime",
     "operators": "every operator, beside the fastest peer that has it",
     "bandwidth": "float32 workloads, beside np.copyto",
