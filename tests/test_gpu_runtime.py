@@ -101,6 +101,23 @@ def test_work_is_ordered_with_the_callers_stream(model, data, how, count):
             assert_same_bits(y.get(), data[1][k : k + count])
 
 
+def test_only_an_input_on_the_host_is_waited_for(model, data):
+    """Were it pinned, CuPy might still be reading it as the caller writes the next."""
+    x, out = data[0][:1], cupy.empty(data[1][:1].shape, "int8")
+    for given, waits in (x, 1), (cupy.asarray(x), 0):
+        before = cupy.counts["waits"]
+        model.execute(given, out=out)
+        assert cupy.counts["waits"] - before == waits
+
+
+def test_async_work_follows_the_stream_of_its_out(net, data):
+    model = Model(net, backend="numpy")
+    with cupy.Stream():
+        out = cupy.zeros(data[1][:1].shape, "int8")
+        model.execute_async(data[0][:1], out=out).result(60)
+        assert_same_bits(out.get(), data[1][:1])
+
+
 def test_a_working_memory_is_ready_on_any_stream(model, data):
     with cupy.Stream() as maker:
         memory = model.working_memory(samples=7)

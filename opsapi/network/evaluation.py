@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,11 @@ def bound(layer: Layer, arithmetic: Arithmetic) -> Function:
         return descriptor.bind(inputs, outputs, arithmetic.in_layer(layer.name))
 
 
+def binder(arithmetic: Arithmetic) -> Callable[[Layer], Function]:
+    """Return `bound` under a profile, which binds each layer only once."""
+    return cache(partial(bound, arithmetic=arithmetic))
+
+
 def stored(tensor: Tensor) -> Array:
     """Return a constant's values."""
     if not callable(tensor.stored):
@@ -108,13 +113,7 @@ def interpreted(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], arithmetic: Arithmetic
 ) -> Function:
     """Return the function from some tensors to others, on NumPy arrays."""
-    functions: dict[Layer, Function] = {}
-
-    def function_of(layer: Layer) -> Function:
-        if layer not in functions:
-            functions[layer] = bound(layer, arithmetic)
-        return functions[layer]
-
+    function_of = binder(arithmetic)
     return lambda *arrays: evaluate(
         outputs, dict(zip(inputs, arrays, strict=True)), function_of
     )

@@ -25,7 +25,7 @@ from opsapi.keeping import Kept
 from opsapi.network import shortcuts
 from opsapi.network.builder import Network
 from opsapi.network.control import networks_in
-from opsapi.network.evaluation import bound, needed
+from opsapi.network.evaluation import binder, bound, needed
 from opsapi.network.graph import Tensor
 from opsapi.network.identity import identity_of
 from opsapi.network.layout import channels_last
@@ -59,6 +59,8 @@ class Instance:
         self.outputs = tuple(y.info if y.shaped else None for y in results)
         self.recorders: Kept[Prepared] = Kept()
         """What `record` has prepared, by backend."""
+        self.function_of = binder(arithmetic)
+        """The functions of the layers before any pass, for `record` on NumPy."""
         self._settings = {
             k: x.stored for k, x in enumerate(network.inputs) if x.decided
         }

@@ -23,7 +23,7 @@ from opsapi.network.instance import Instance
 from opsapi.network.samples import bakes_in_one, keeps_apart
 from opsapi.network.shapes import Call, as_samples, matched
 from opsapi.network.source import Port, Source
-from opsapi.network.values import NeedsInputs
+from opsapi.network.values import NeedsInputs, is_setting
 from opsapi.quant import Arithmetic
 
 MOST_KEPT = 32
@@ -100,7 +100,7 @@ class Instances:
     def get(self, shapes: tuple[Shape, ...], arrays: Arrays | None = None) -> Instance:
         """Return the instance for these shapes, and if they matter, these values."""
         while True:
-            settings = self._settings
+            settings = self._settings_at(shapes)
             if settings and arrays is None:
                 raise NeedsData(
                     f"the values of input {settings[0]} decide this model's shapes"
@@ -113,6 +113,11 @@ class Instances:
                 return self._kept.get(key, partial(self._built, key, values))
             except NeedsInputs as needs:
                 self._settings = tuple(sorted({*self._settings, *needs.args}))
+
+    def _settings_at(self, shapes: Sequence[Shape]) -> list[int]:
+        """An input with an open length is a setting only while it is short."""
+        ports: Any = self._source.inputs
+        return [k for k in self._settings if is_setting(shapes[k], ports[k].info)]
 
     def empty(self) -> Instance:
         """Return one that computes nothing, but knows the backend."""

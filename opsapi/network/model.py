@@ -345,7 +345,7 @@ class Model(Executable):
             found = infos or [TensorInfo(y.shape, dtype_of(y)) for y in results]
             return filled(targets or self._checked_out(out, found), results)
 
-        return self._run(run, prepared, memory)
+        return self._run(run, inputs, prepared, memory)
 
     def _use(self, instance: Instance, prepared: Prepared, count: int | None) -> None:
         """Keep the short cut for the next call, which is likely to be like this one."""

@@ -12,7 +12,7 @@ from opsapi.backends import Backend, Runner
 from opsapi.errors import BackendError, TraceError
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
-from opsapi.network.evaluation import bound
+from opsapi.network.evaluation import binder
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.identity import identity_of
 from opsapi.network.layout import channels_last
@@ -38,12 +38,7 @@ class Plan:
         self.network, self.identity = network, identity
         self.steps: dict[Runner, Sequence[Step]] = {}
         """What runs where, in each runner that `prepare` gave."""
-        self._functions: dict[Layer, Function] = {}
-
-    def function_of(self, layer: Layer) -> Function:
-        if layer not in self._functions:
-            self._functions[layer] = bound(layer, self.network.arithmetic)
-        return self._functions[layer]
+        self.function_of = binder(network.arithmetic)
 
     def prepare(self, preferences: Sequence[Backend]) -> Prepared:
         """Prepare it all as one runner, of the first backend that has a part in it."""

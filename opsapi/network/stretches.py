@@ -43,6 +43,12 @@ class Stretch:
                 del values[tensor]
         return tuple(values[y] for y in self.outputs)
 
+    def bound(self) -> Stretch:
+        """Bind every layer now, so that one which cannot run is refused at once."""
+        for layer in self.layers:
+            self._function_of(layer)
+        return self
+
     def task(self) -> Task:
         specs = [x.info.spec for x in (*self.inputs, *self.constants)]
         return self, specs, _Unread(dict(enumerate(self.constants, len(self.inputs))))

@@ -22,7 +22,7 @@ from opsapi.backends.base import Arrays
 from opsapi.network.builder import Network
 from opsapi.network.control import If, While, hosted
 from opsapi.network.counting import trips_of
-from opsapi.network.evaluation import bound, stored
+from opsapi.network.evaluation import binder, stored
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.layout import channels_last
 from opsapi.network.passes import between
@@ -189,7 +189,6 @@ def _function(
 ) -> Function:
     """Return the function between tensors, which puts constants beside its inputs."""
     net = between(inputs, outputs, arithmetic)
-    functions = {layer: bound(layer, arithmetic) for layer in net.layers}
-    stretch = Stretch(net.layers, net.inputs, net.outputs, functions.__getitem__)
+    stretch = Stretch(net.layers, net.inputs, net.outputs, binder(arithmetic)).bound()
     constants = [Resident(stored(x)) for x in stretch.constants]
     return lambda *arrays: stretch(*arrays, *(c.beside(arrays[0]) for c in constants))

@@ -6,9 +6,10 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING
 
-from opsapi.arrays import is_float
+from opsapi.arrays import Shape, is_float
 from opsapi.network.evaluation import bound, evaluate, needed
 from opsapi.network.graph import Tensor, Undecided, Value
+from opsapi.quant import TensorInfo
 
 if TYPE_CHECKING:
     from opsapi.network.builder import Network
@@ -40,6 +41,10 @@ def _ask_for_settings(root: Network, tensor: Tensor) -> None:
 
 
 def _setting(x: Tensor) -> bool:
+    return is_setting(x.shape, x.info)
+
+
+def is_setting(shape: Shape, info: TensorInfo) -> bool:
     """Tell whether an input looks like a shape, an axis or a scale, and not data."""
-    few = math.prod(x.shape) <= _LARGEST_SETTING
-    return few and (len(x.shape) <= 1 or not (is_float(x.dtype) or x.info.quantized))
+    few = math.prod(shape) <= _LARGEST_SETTING
+    return few and (len(shape) <= 1 or not (is_float(info.dtype) or info.quantized))

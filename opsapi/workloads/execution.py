@@ -159,6 +159,7 @@ class Executable(ABC):
     def _run(
         self,
         run: Callable[[], Arrays],
+        inputs: Arrays,
         prepared: Prepared,
         memory: WorkingMemory | None,
     ) -> Arrays:
@@ -167,13 +168,16 @@ class Executable(ABC):
 
         def on_stream() -> Arrays:
             with streams.detour(memory.stream if memory else None, place):
-                return run()
+                results = run()
+            if place.gpu is not None and any(place_of(x).gpu is None for x in inputs):
+                streams.wait(place)  # CuPy reads pinned memory after it has returned.
+            return results
 
         if _profiles:
             return profiling.recorded(
                 on_stream, place, self.name, self.id, prepared.backend.name
             )
-        return on_stream() if memory else run()
+        return run() if place == HOST else on_stream()
 
     def execute_async(
         self,

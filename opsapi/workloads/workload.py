@@ -122,7 +122,7 @@ class Workload(Executable):
         else:
             prepared, scratch = memory._prepared, memory.scratch
         run = partial(prepared.runner, inputs, targets, scratch)
-        return self._run(run, prepared, memory)
+        return self._run(run, inputs, prepared, memory)
 
     def __getstate__(self) -> Any:
         """A copy is constructed anew, since compiled code belongs to its process."""

@@ -276,6 +276,20 @@ def test_an_input_may_decide_a_shape():
     assert model.execute(x, shape, memory=memory)[0].shape == (1, 6)
 
 
+def test_a_long_input_stays_data_after_a_short_one_decided_a_shape():
+    built = []
+
+    def build(net, x):
+        built.append(x.shape[1])
+        return positives(net, x)
+
+    model = Model(source(build, ("int32", (2, None))), backend="numpy")
+    for length, value in (3, 1), (99, 1), (99, 2), (99, 3):
+        (y,) = model.execute(np.full((2, length), value, "int32"))
+        assert y.tolist() == [value] * 2 * length
+    assert built.count(99) == 1
+
+
 def mixed():
     net = classifier()
     real = net.add(w.Dequantize(), net.outputs.pop(), name="real")

@@ -71,9 +71,8 @@ def _computes(forms: Forms, layer: Layer) -> Converted:
     inputs = list(map(forms.coded, layer.operands))
     steps = [scale_of(x.info) for x in inputs]
     multiplies = name_of(layer.descriptor) in ("mul", "BatchMatMul")
-    return inputs, [
-        _output(forms, layer, math.prod(steps) if multiplies else max(steps))
-    ]
+    step = math.prod(steps) if multiplies else max(steps)
+    return inputs, [_output(forms, layer, step)]
 
 
 def _prelu(forms: Forms, layer: Layer) -> Converted:
@@ -108,9 +107,8 @@ def _weighted(forms: Forms, layer: Layer) -> Converted:
     bias = bias - _mean_response(product, forms.plan.seen[old].mean, errors)
     offsets = scales.encoded_bias(bias, x.info, codes.info)
     step = scale_of(x.info) * float(np.max(codes.info.coding().scale))
-    return [x, *map(forms.net.constant, (codes, offsets))], [
-        _output(forms, layer, step)
-    ]
+    inputs = [x, forms.net.constant(codes), forms.net.constant(offsets)]
+    return inputs, [_output(forms, layer, step)]
 
 
 def _mean_response(product: Product, mean: Array, errors: Array) -> Array:

@@ -33,6 +33,8 @@ class Forms:
         self.net, self.plan, self.dtype = net, plan, plan.settings.dtype
         self._forms: dict[Tensor, list[Tensor]] = {}
         self._names: set[str] = set()
+        self._ends: set[Tensor] = set()
+        """The new inputs and outputs so far, which keep their names."""
 
     def made(self, x: Tensor) -> Tensor:
         """Return the form in which a tensor is first there."""
@@ -79,6 +81,7 @@ class Forms:
         coding = self._end_coding(x, name, dtype) or x.info
         new = self.net.input(replace(coding, shape=x.shape, name=name))
         self._forms[x] = [self.net.label(new, index=x.index)]
+        self._ends.add(new)
 
     def variable(self, name: str, start: Tensor, initial: Tensor) -> None:
         self.net.variable(name, initial)
@@ -97,13 +100,14 @@ class Forms:
         """Add an output, which takes its name from the codes that it is made of."""
         coding = self._end_coding(y, name, dtype)
         net, result = self.net, self.coded(y, coding) if coding else self.real(y)
-        if name and result not in (*net.inputs, *net.outputs):
+        if name and result not in self._ends:
             holder = net.labels.get(name, result)
-            if holder not in (result, *net.inputs, *net.outputs):
+            if holder is not result and holder not in self._ends:
                 holder.name = None
                 net.label(holder, name=f"{name}/{holder.dtype}")
             result.name, net.labels[name] = name, result
         net.output(result)
+        self._ends.add(result)
 
     def _end_coding(
         self, x: Tensor, name: str | None, dtype: DType | None

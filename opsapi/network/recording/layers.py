@@ -14,7 +14,7 @@ from opsapi.errors import ArgumentError
 from opsapi.files import PathLike
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
-from opsapi.network.evaluation import bound, needed, read_only, stored
+from opsapi.network.evaluation import binder, bound, needed, read_only, stored
 from opsapi.network.graph import Layer, Node, Tensor
 from opsapi.network.passes import between
 from opsapi.network.recording.reading import LayerValues, Rescaling
@@ -51,7 +51,8 @@ class RecordedLayer(LayerValues):
             (layer,) = net.layers
             descriptor, inputs = layer.descriptor, layer.inputs
         else:
-            descriptor, inputs = _Layers(net), (*net.inputs, *_stretch(net).constants)
+            constants = _stretch(net, net.arithmetic).constants
+            descriptor, inputs = _Layers(net), (*net.inputs, *constants)
         operands = [_operand(x) if x else None for x in inputs]
         return Workload(descriptor, operands, [y.info for y in net.outputs], **options)
 
@@ -94,9 +95,8 @@ def _operand(x: Tensor) -> Constant | TensorInfo:
     return constant
 
 
-def _stretch(net: Network, arithmetic: Arithmetic | None = None) -> Stretch:
-    functions = {x: bound(x, arithmetic) for x in net.layers} if arithmetic else {}
-    return Stretch(net.layers, net.inputs, net.outputs, functions.__getitem__)
+def _stretch(net: Network, arithmetic: Arithmetic) -> Stretch:
+    return Stretch(net.layers, net.inputs, net.outputs, binder(arithmetic))
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class _Layers:
         return tuple(y.info for y in self.network.outputs)
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
-        return _stretch(self.network, arithmetic)
+        return _stretch(self.network, arithmetic).bound()
 
     def __repr__(self) -> str:
         return " + ".join(str(x.descriptor) for x in self.network.layers) or "Identity"

@@ -203,7 +203,7 @@ def record(
     if not (backends or _like_numpy(options["backend"], net)):
         backends = options["backend"]
     if backends in (None, (get_backend(used),)):
-        evaluate(outputs, values, partial(bound, arithmetic=arithmetic))
+        evaluate(outputs, values, instance.function_of)
     else:
 
         def prepare() -> Prepared:
