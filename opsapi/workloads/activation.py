@@ -14,7 +14,7 @@ from opsapi.ops.activation import check_bounds, checked_number, slope_shape
 from opsapi.ops.fixed_point.unary import Unary
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.choosing import narrow_rule
-from opsapi.workloads.descriptor import blaming, check_real, computed, selected, settle
+from opsapi.workloads.descriptor import blaming, check_real, computed, fields_of, selected, settle
 from opsapi.workloads.elementwise import product
 
 __all__ = ["Activation", "Prelu"]
@@ -86,8 +86,8 @@ class Activation:
     @property
     def parameters(self) -> dict[str, Any]:
         """The function's keyword arguments."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return {name: value for name, value in values.items() if value is not None}
+        _, *values = fields_of(self).items()
+        return {name: value for name, value in values if value is not None}
 
     def __repr__(self) -> str:
         shown = {"function": self.function, **self.parameters}

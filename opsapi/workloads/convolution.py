@@ -13,7 +13,7 @@ from opsapi.ops.convolution import Convolution, depthwise_groups, layout_2d, lay
 from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
 from opsapi.ops.windowing import Padding, PerAxis, checked_padding, per_axis
 from opsapi.quant import Operator, Samples, TensorInfo
-from opsapi.workloads.descriptor import FUSED_BOUNDS, FusedActivation, blaming, settle
+from opsapi.workloads.descriptor import FUSED_BOUNDS, FusedActivation, blaming, fields_of, settle
 from opsapi.workloads.weighted import Product, Weighted
 
 __all__ = [
@@ -51,10 +51,10 @@ class _Windowed(Weighted):
         weight_axis: int,
         shape: Shape,
     ) -> Product:
-        names = (field.name for field in fields(self) if field.name not in _OWN)
+        options = {k: v for k, v in fields_of(self).items() if k not in _OWN}
         return Product(
             family=family,
-            operator=partial(operator, **{name: getattr(self, name) for name in names}),
+            operator=partial(operator, **options),
             shape=shape,
             terms=math.prod(weights) // max(weights[weight_axis], 1),
             axis=channel_axis(shape, self.layout),

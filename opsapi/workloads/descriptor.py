@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from opsapi.arrays import Shape, is_float
@@ -47,9 +47,14 @@ def blaming(descriptor: object) -> Iterator[None]:
         raise DescriptorError(f"{descriptor}: {error}") from None
 
 
-def settle(descriptor: object, **fields: Any) -> None:
+def fields_of(descriptor: Any) -> dict[str, Any]:
+    """Return a descriptor's fields by name, without the copies that `asdict` makes."""
+    return {field.name: getattr(descriptor, field.name) for field in fields(descriptor)}
+
+
+def settle(descriptor: object, **values: Any) -> None:
     """Store checked, immutable forms of a frozen descriptor's fields."""
-    for name, value in fields.items():
+    for name, value in values.items():
         object.__setattr__(descriptor, name, value)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
-from opsapi.workloads.descriptor import blaming, settle
+from opsapi.workloads.descriptor import blaming, fields_of, settle
 from opsapi.workloads.movement import always_a_tuple, infos_from
 
 Omissible: TypeAlias = TensorInfo | None
@@ -28,14 +28,11 @@ class Forwarding:
     _function: ClassVar[Operator]
 
     def __post_init__(self) -> None:
-        settle(self, **{name: _frozen(value) for name, value in self._fields().items()})
-
-    def _fields(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
+        settle(self, **{name: _frozen(value) for name, value in fields_of(self).items()})
 
     def _operator(self, inputs: Any) -> Function:
         """Return the function of those inputs that are not None."""
-        function, options = type(self)._function, self._fields()
+        function, options = type(self)._function, fields_of(self)
         names = inspect.signature(self.infer).parameters  # type: ignore[attr-defined]
         given = [name for name, x in zip(names, inputs, strict=False) if x is not None]
         taken = inspect.signature(function).parameters.values()

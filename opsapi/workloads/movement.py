@@ -15,7 +15,7 @@ from opsapi.compiler.trace import trace
 from opsapi.ops.common import along
 from opsapi.quant import Arithmetic, Function, Infos, Operator, TensorInfo
 from opsapi.workloads.choosing import rule_for
-from opsapi.workloads.descriptor import blaming, computed, settle
+from opsapi.workloads.descriptor import blaming, computed, fields_of, settle
 
 
 class Movement:
@@ -38,8 +38,7 @@ class Movement:
         raise NotImplementedError
 
     def _operator(self) -> Operator:
-        given = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
-        return partial(type(self)._function, **given)
+        return partial(type(self)._function, **fields_of(self))
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo, ...]:
         with blaming(self):

@@ -8,6 +8,7 @@ from typing import Any
 from opsapi import ops
 from opsapi.arrays import checks
 from opsapi.ops.slicing import checked_bounds, checked_masks
+from opsapi.workloads.descriptor import fields_of
 from opsapi.workloads.movement import Movement
 
 __all__ = ["Slice", "StridedSlice"]
@@ -44,6 +45,6 @@ class StridedSlice(Movement):
 
     def _settled(self) -> dict[str, Any]:
         begin, end, strides = checked_bounds(self.begin, self.end, self.strides)
-        masks = [f.name for f in fields(self) if f.name.endswith("_mask")]
-        checked_masks(len(begin), **{name: getattr(self, name) for name in masks})
+        masks = {k: v for k, v in fields_of(self).items() if k.endswith("_mask")}
+        checked_masks(len(begin), **masks)
         return {"begin": begin, "end": end, "strides": strides}
