@@ -15,7 +15,7 @@ from opsapi.arrays.libraries import Array, library, namespace, native_dtype
 from opsapi.arrays.pieces import PIECE, in_pieces
 from opsapi.arrays.primitives import Primitive
 
-_FEW_TERMS, _LARGE_WINDOW = 16, 256
+_FEW_TERMS = 16
 
 
 @Primitive
@@ -64,7 +64,9 @@ def terms_of(x: Array, axes: Sequence[int]) -> Iterator[Array]:
 def _reduced(ufunc: Any, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     """NumPy starts a loop for each result, so few terms are quicker slice by slice."""
     count = math.prod(x.shape[axis] for axis in axes)
-    if not 1 < count <= (_FEW_TERMS if x.flags.forc else _LARGE_WINDOW):
+    # The choice ignores the batch, as it sets the order of a float sum.
+    windows = len(axes) > 1 and not x.flags.forc and count**2 <= math.prod(x.shape[1:])
+    if count < 2 or not (count <= _FEW_TERMS or windows):
         return ufunc.reduce(x, axis=axes, dtype=dtype, keepdims=True)
     fold = partial(_folded, ufunc, axes, dtype)
     return in_pieces(fold, x, whole=axes, size=PIECE * count)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +14,14 @@ from opsapi.ops.activation import check_bounds, checked_number, slope_shape
 from opsapi.ops.fixed_point.unary import Unary
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.choosing import narrow_rule
-from opsapi.workloads.descriptor import blaming, check_real, computed, fields_of, selected, settle
+from opsapi.workloads.descriptor import (
+    blaming,
+    check_real,
+    computed,
+    fields_of,
+    selected,
+    settle,
+)
 from opsapi.workloads.elementwise import product
 
 __all__ = ["Activation", "Prelu"]

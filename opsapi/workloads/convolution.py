@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from opsapi import ops
@@ -13,7 +13,13 @@ from opsapi.ops.convolution import Convolution, depthwise_groups, layout_2d, lay
 from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
 from opsapi.ops.windowing import Padding, PerAxis, checked_padding, per_axis
 from opsapi.quant import Operator, Samples, TensorInfo
-from opsapi.workloads.descriptor import FUSED_BOUNDS, FusedActivation, blaming, fields_of, settle
+from opsapi.workloads.descriptor import (
+    FUSED_BOUNDS,
+    FusedActivation,
+    blaming,
+    fields_of,
+    settle,
+)
 from opsapi.workloads.weighted import Product, Weighted
 
 __all__ = [

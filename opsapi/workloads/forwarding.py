@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import fields
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -28,7 +27,9 @@ class Forwarding:
     _function: ClassVar[Operator]
 
     def __post_init__(self) -> None:
-        settle(self, **{name: _frozen(value) for name, value in fields_of(self).items()})
+        settle(
+            self, **{name: _frozen(value) for name, value in fields_of(self).items()}
+        )
 
     def _operator(self, inputs: Any) -> Function:
         """Return the function of those inputs that are not None."""

@@ -10,6 +10,7 @@ from opsapi import ops
 from opsapi.arrays import Array
 from opsapi.ops.fixed_point.heap_suppression import heap_suppression
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
+from opsapi.workloads.descriptor import fields_of
 from opsapi.workloads.forwarding import Described, Forwarding, Omissible, check_unscaled
 
 __all__ = ["HeapSuppression", "NonMaxSuppression"]
@@ -51,6 +52,6 @@ class HeapSuppression(NonMaxSuppression):
 
         def run(boxes: Array, scores: Array, *numbers: Array) -> tuple[Array, ...]:
             named = dict(zip(given, numbers, strict=True))
-            return heap_suppression(boxes, scores, **named, **self._fields())
+            return heap_suppression(boxes, scores, **named, **fields_of(self))
 
         return run
