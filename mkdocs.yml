@@ -30,8 +30,10 @@ plugins:
             docstring_options: {warnings: false}
             inherited_members: true
             show_attribute_values: false
+            separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

@@ -24,21 +24,26 @@ REFERENCE = {
 
 
 def entries(module):
-    """Yield the functions and classes of a module, but not those of the top level."""
-    for name in sorted(getattr(module, "__all__", vars(module))):
+    """List a module's functions, classes and errors, but not those of the top level."""
+    found = []
+    for name in getattr(module, "__all__", vars(module)):
         value = getattr(module, name)
         ours = (getattr(value, "__module__", None) or "").startswith("opsapi")
-        defined = inspect.isclass(value) or inspect.isfunction(value)
+        is_class = inspect.isclass(value)
+        defined = is_class or inspect.isfunction(value)
         listed = module is not opsapi and name in opsapi.__all__
         if ours and defined and not listed and not name.startswith("_"):
-            yield f"::: {value.__module__}.{name}"
+            order = is_class, is_class and issubclass(value, Exception), name
+            found.append((order, f"::: {value.__module__}.{name}"))
+    return [entry for _, entry in sorted(found)]
 
 
 def on_files(files, config):
     pages = {"index.md": README.read_text(encoding="utf-8").replace("](docs/", "](")}
     for name, modules in REFERENCE.items():
+        title = name.title() if modules[1:] else modules[0].__name__
         listed = (entry for module in modules for entry in entries(module))
-        pages[f"api/{name}.md"] = "\n\n".join(listed)
+        pages[f"api/{name}.md"] = "\n\n".join([f"# {title}", *listed])
     for path, text in pages.items():
         files.append(File.generated(config, path, content=text))
 

@@ -269,6 +269,18 @@ def test_one_step_shows_in_a_float_output_of_many():
     assert (found.first.differing, found.first.suspects) == (1, (0, 1))
 
 
+def test_an_open_shape_needs_the_input():
+    onnx = pytest.importorskip("onnx")
+    graph = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        negate (float[1, T] x) => (float[1, T] y) { y = Neg(x) }
+    """)
+    x, open_model = np.ones((1, 5), np.float32), opsapi.load(graph.SerializeToString())
+    assert_clean(opsapi.diagnose(open_model, x, {"x": x, "y": -x}), 2, 10)
+    with pytest.raises(opsapi.ArgumentError, match="give the input as well"):
+        opsapi.diagnose(open_model, None, {"x": x, "y": -x})
+
+
 def test_a_name_stays_text():
     x = np.zeros((1, 6), np.float32)
     found = opsapi.diagnose(converter("int8", "\x1b[2J\n"), x, x + 1)

@@ -19,13 +19,14 @@ from opsapi.analysis.comparison.results import (
 )
 from opsapi.analysis.comparison.runs import Run, computed
 from opsapi.analysis.comparison.samples import Samples
+from opsapi.analysis.comparison.statistics import Error
 from opsapi.analysis.comparison.structure import clamped_next
 from opsapi.analysis.variants import as_model, variant
 from opsapi.arrays import Array
 from opsapi.errors import ArgumentError
 from opsapi.network import Node, Tensor
 
-__all__ = ["Comparison", "LayerComparison", "compare"]
+__all__ = ["Comparison", "Error", "LayerComparison", "Place", "compare"]
 
 
 def compare(reference: Any, model: Any, /, *inputs: Array) -> Comparison:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.analysis.diagnosis.departures import departure, positions, too_small
-from opsapi.analysis.diagnosis.dumps import read_dump, title
+from opsapi.analysis.diagnosis.dumps import read_dump, read_inputs, title
 from opsapi.analysis.diagnosis.faults.rounding import under
 from opsapi.analysis.diagnosis.replay import Outcome, Replay, Run, Step
 from opsapi.analysis.diagnosis.report import Departure, Diagnosis, Explanation, layers
@@ -18,7 +18,7 @@ from opsapi.analysis.diagnosis.search import Found, Search
 from opsapi.analysis.diagnosis.views import better_view, with_view
 from opsapi.analysis.variants import as_model
 from opsapi.arrays import Array
-from opsapi.errors import ArgumentError, OpsapiError
+from opsapi.errors import ArgumentError, ModelError, OpsapiError
 from opsapi.files import file_errors
 from opsapi.network import Model, Tensor
 from opsapi.quant import Arithmetic
@@ -72,8 +72,15 @@ def _run(model: Model, inputs: Any, dump: Any) -> Run:
 
 def _inputs_in(dump: Any, model: Model) -> list[Array]:
     blanks = [np.zeros(info.shape, info.dtype) for info in model.inputs]
-    run = Run(model.record(*blanks))
-    tensors = read_dump(dump, run.network, run.described).tensors
+    try:
+        run = Run(model.record(*blanks))
+        tensors = read_inputs(dump, run.network, run.described)
+    except (ArgumentError, ModelError) as error:
+        if all(dims is not None and None not in dims for _, dims in model.input_ports):
+            raise
+        raise ArgumentError(
+            f"give the input as well, if it has to set the model's open shapes: {error}"
+        ) from None
     found = []
     for tensor, blank in zip(run.network.inputs, blanks, strict=True):
         if tensor not in tensors or tensors[tensor].values.size < blank.size:

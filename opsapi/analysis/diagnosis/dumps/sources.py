@@ -63,6 +63,18 @@ def read_dump(source: Any, network: Network, model: Callable[[Tensor], Value]) -
     return Dump(reader.tensors, notes)
 
 
+def read_inputs(
+    source: Any, network: Network, model: Callable[[Tensor], Value]
+) -> dict[Tensor, Dumped]:
+    """Read only what a dump has of the inputs."""
+    reader = _Reader(network, model)
+    for piece in reader.pieces(source):
+        if reader.named(piece) in network.inputs:
+            with about(piece.origin):
+                reader.add(piece)
+    return reader.tensors
+
+
 class _Reader:
     def __init__(self, network: Network, model: Callable[[Tensor], Value]) -> None:
         self.network, self.model, self.labels = network, model, Labels(network)
@@ -166,9 +178,11 @@ class _Reader:
             origin = f"{path}, line {block.line}"
             yield _Piece(origin, labels, block, alone and len(blocks) == 1, in_hex)
 
+    def named(self, piece: _Piece) -> Tensor | None:
+        return next(filter(None, map(self.labels.find, piece.labels)), None)
+
     def add(self, piece: _Piece) -> None:
-        found = filter(None, map(self.labels.find, piece.labels))
-        tensor = next(found, None) or self._output_for(piece)
+        tensor = self.named(piece) or self._output_for(piece)
         if reason := self._exempt(tensor):
             self.notes[f"not compared, as {reason}"].append(title(tensor))
             return

@@ -22,7 +22,7 @@ class Table:
     @classmethod
     def headed(cls, number: int, line: str, following: str) -> Table | None:
         """Start a table, if this line has titles, and the next has cells under them."""
-        for delimiter in ",;\t":
+        for delimiter in filter(line.__contains__, ",;\t"):
             titles, below = (cells_of(text, delimiter) for text in (line, following))
             if (
                 len(titles) == len(below) > 1
