@@ -15,7 +15,7 @@ from opsapi.arrays.libraries import Array, library, namespace, native_dtype
 from opsapi.arrays.pieces import PIECE, in_pieces
 from opsapi.arrays.primitives import Primitive
 
-_FEW_TERMS = 16
+_FEW_TERMS, _FEW_TAPS, _FEW_CHANNELS = 16, 64, 32
 
 
 @Primitive
@@ -62,14 +62,20 @@ def terms_of(x: Array, axes: Sequence[int]) -> Iterator[Array]:
 
 
 def _reduced(ufunc: Any, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-    """NumPy starts a loop for each result, so few terms are quicker slice by slice."""
+    """NumPy is slow to start a loop, so let each be long.
+
+    Few terms go slice by slice. Before a few channels, axes go one at a time. The
+    choice ignores the batch, as it sets the order of a float sum.
+    """
     count = math.prod(x.shape[axis] for axis in axes)
-    # The choice ignores the batch, as it sets the order of a float sum.
-    windows = len(axes) > 1 and not x.flags.forc and count**2 <= math.prod(x.shape[1:])
-    if count < 2 or not (count <= _FEW_TERMS or windows):
-        return ufunc.reduce(x, axis=axes, dtype=dtype, keepdims=True)
-    fold = partial(_folded, ufunc, axes, dtype)
-    return in_pieces(fold, x, whole=axes, size=PIECE * count)
+    windows = not x.flags.forc and count**2 <= math.prod(x.shape[1:])
+    few = count <= _FEW_TERMS or (windows and (len(axes) > 1 or count <= _FEW_TAPS))
+    if few and count > 1:
+        fold = partial(_folded, ufunc, axes, dtype)
+        return in_pieces(fold, x, whole=axes, size=PIECE * count)
+    if len(axes) > 1 and 1 < math.prod(x.shape[axes[-1] :][1:]) <= _FEW_CHANNELS:
+        x, axes = ufunc.reduce(x, axes[0], dtype, keepdims=True), axes[1:]
+    return ufunc.reduce(x, axes, dtype, keepdims=True)
 
 
 def _folded(ufunc: Any, axes: tuple[int, ...], dtype: DType, x: Array) -> Array:

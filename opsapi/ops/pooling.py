@@ -110,8 +110,10 @@ class Windows:
 
     def maximum(self, x: Array) -> Array:
         """Return the maxima: the type's least value where a window holds no input."""
-        cells = self._sliding.take(x, fill=limits(dtype_of(x))[0])
-        return reduce(cells, operation="max", axes=self._sliding.taps)
+        for sliding in self._sliding.passes():
+            cells = sliding.take(x, fill=limits(dtype_of(x))[0])
+            x = reduce(cells, operation="max", axes=sliding.taps)
+        return x
 
     def or_zero(self, maxima: Array, zero: Resident) -> Array:
         """Put ``zero`` in place of windows that hold no input."""
@@ -121,8 +123,10 @@ class Windows:
         return namespace(maxima).where(occupied, maxima, fill)
 
     def sum(self, x: Array, dtype: DType) -> Array:
-        cells, taps = self._sliding.take(x), self._sliding.taps
-        return namespace(x).squeeze(total(cells, axes=taps, dtype=dtype), axis=taps)
+        for sliding in self._sliding.passes():
+            sums = total(sliding.take(x), axes=sliding.taps, dtype=dtype)
+            x = namespace(x).squeeze(sums, axis=sliding.taps)
+        return x
 
     def divided(self, sums: Array) -> Array:
         """Divide each window's float sum by its count."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -136,6 +137,22 @@ class Sliding:
         """The axes of `take`'s result that run over the cells of one window."""
         rank = len(self.source)
         return tuple(range(rank, rank + len(self.slides)))
+
+    @property
+    def work(self) -> int:
+        """The cells of all windows."""
+        return math.prod(self.shape) * math.prod(slide.size for slide in self.slides)
+
+    def passes(self) -> list[Sliding]:
+        """Return itself or, where windows overlap widely, a sliding along each axis.
+
+        Summing each in turn then gives the same sums, with much less work.
+        """
+        passes, source = [], self.source
+        for slide in self.slides:
+            passes.append(Sliding(source, (slide,)))
+            source = passes[-1].shape
+        return passes if 2 * sum(each.work for each in passes) < self.work else [self]
 
     def take(self, x: Array, /, *, fill: float = 0) -> Array:
         """Return the windows: ``shape``, then a new axis for each spatial axis.

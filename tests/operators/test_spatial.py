@@ -428,3 +428,20 @@ def test_reductions_of_bool_and_uint64(xp):
 def test_a_flag_that_is_no_bool_is_refused(call):
     with pytest.raises(OpsapiError, match="'no'"):
         call(np.ones((2, 2), "float32"))
+
+
+@pytest.mark.parametrize("operation", ["max", "average"])
+def test_wide_windows_that_overlap(operation, backend):
+    """They go an axis at a time. Whole numbers leave the order of a sum unseen."""
+    x = np.random.default_rng(0).integers(-99, 9, (2, 15, 22, 3)).astype("f4")
+    expected = np.empty((2, 15, 11, 3), "f4")
+    for i, j in np.ndindex(15, 11):
+        window = x[:, max(i - 4, 0) : i + 5, max(2 * j - 5, 0) : 2 * j + 8]
+        expected[:, i, j] = getattr(window, "max" if operation == "max" else "mean")(
+            axis=(1, 2)
+        )
+    pool = Pooling2d(
+        operation=operation, size=(9, 13), stride=(1, 2), padding="same", layout="NHWC"
+    )
+    work = Workload(pool, [TensorInfo(x.shape, x.dtype)], backend=backend)
+    assert_array_equal(work.execute(x)[0], expected, strict=True)
