@@ -129,6 +129,7 @@ _SYMMETRIC_MOVES = (
     "MIRROR_PAD",
     "SPACE_TO_BATCH_ND",
 )
+"""These take int16 only with a zero point of 0."""
 _FIVE_AXES = {
     "DIV": 2,
     "MAXIMUM": 3,
@@ -140,6 +141,7 @@ _FIVE_AXES = {
     "SUB": 3,
     "TRANSPOSE": 4,
 }
+"""The version that an operator needs for more than four axes."""
 
 
 class Unfit(ArgumentError):

@@ -277,6 +277,7 @@ def _batch_matmul(
 
 
 def _version(*features: tuple[int, object]) -> int:
+    """Return the version that an operator needs, from each feature's and its use."""
     return max((version for version, used in features if used), default=1)
 
 

@@ -77,6 +77,7 @@ class Writer:
         self.graph.outputs, kept = list(outputs), []
         needed: set[Slot | None] = set(outputs)
         for op in reversed(self.graph.operations):
+            # A RESHAPE only copies a variable tensor. Other operators update theirs.
             updates = op.name != "RESHAPE" and any(x and x.variable for x in op.inputs)
             if updates or not op.outputs or needed.intersection(op.outputs):
                 kept.append(op)
