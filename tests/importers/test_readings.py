@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from models.small import assert_like_litert, load, model_of
 
@@ -10,6 +9,7 @@ import opsapi
 from benchmarks.tflite_model import Operator
 from importers import blank, check, drawn, fed, file_of, fixed, like, operator, run
 
+schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 STRIDES = {"strideW": 1, "strideH": 1}
 
 
