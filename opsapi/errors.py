@@ -33,6 +33,10 @@ class BackendError(OpsapiError, RuntimeError):
     """A backend cannot be used here, or cannot run what it was given."""
 
 
+class TooLargeError(BackendError):
+    """A backend declines a function for its size, and not for any part of it."""
+
+
 class TraceError(OpsapiError, TypeError):
     """A function did something that cannot be compiled."""
 

@@ -25,8 +25,8 @@ _in_use: ContextVar[tuple[Backend, ...]] = ContextVar("opsapi_backend", default=
 
 
 @dataclass(frozen=True, kw_only=True)
-class _BrokenPlugin(EagerBackend):
-    """Stands in for a plug-in that failed to load, so that the others still work."""
+class Absent(EagerBackend):
+    """Stands in for a backend that failed, so that the others still work."""
 
     reason: str
 
@@ -59,7 +59,7 @@ def get_backend(name: str | Backend, /) -> Backend:
             return entry.load()(name=name)
         except Exception as error:
             reason = f"{entry.value} failed to load: {error!r}"
-            return _BrokenPlugin(name=name, reason=reason)
+            return Absent(name=name, reason=reason)
     known = ", ".join(backend_names())
     raise ArgumentError(f"there is no backend {name!r}; the backends are {known}")
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from opsapi.arrays import quietly
 from opsapi.backends import Backend, Runner
-from opsapi.errors import BackendError, TraceError
+from opsapi.backends.registry import Absent
+from opsapi.errors import BackendError, TooLargeError, TraceError
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
 from opsapi.network.evaluation import binder
@@ -31,6 +32,14 @@ class Placement(NamedTuple):
     refusals: tuple[str, ...] = ()
 
 
+class _Declined(BackendError):
+    """A backend declined a run of layers as a whole."""
+
+    def __init__(self, backend: Backend, reason: BackendError) -> None:
+        super().__init__(str(reason))
+        self.backend, self.reason = backend, reason
+
+
 class Plan:
     """A simplified network, whose layers are bound once for all backends."""
 
@@ -44,9 +53,15 @@ class Plan:
         """Prepare it all as one runner, of the first backend that has a part in it."""
         usable = [backend for backend in preferences if not backend.unavailable()]
         if not usable:
-            reasons = (f"backend {b.name!r}: {b.unavailable()}" for b in preferences)
-            raise BackendError(f"the model cannot run: {'; '.join(reasons)}")
-        steps = self._steps(preferences, usable[0])
+            reasons = "; ".join(_why_absent(preferences))
+            raise BackendError(f"the model cannot run: {reasons}")
+        try:
+            steps = self._steps(preferences, usable[0])
+        except _Declined as error:  # Go on as if that backend were not there.
+            absent = Absent(name=error.backend.name, reason=str(error))
+            return self.prepare(
+                [absent if b is error.backend else b for b in preferences]
+            )
         used = [step.prepared.backend for step in flattened(steps) if step.prepared]
         backend = min(used, key=preferences.index, default=usable[0])
         runner: Runner
@@ -61,22 +76,24 @@ class Plan:
     def _steps(self, preferences: Sequence[Backend], first: Backend) -> list[Step]:
         """Offer the first backend all layers at once; failing that, ask about each."""
         layers = self.network.layers
-        earlier = preferences[: preferences.index(first)]
-        absent = [f"backend {b.name!r} declined: {b.unavailable()}" for b in earlier]
+        absent = _why_absent(preferences[: preferences.index(first)])
 
         def divided(layers: list[Layer], place: Callable[[Layer], Any]) -> list[Step]:
             placements = {x: None if hosted(x) else place(x) for x in layers}
             return self._divided(placements, preferences, first)
 
-        whole = Placement(first, tuple(absent))
+        whole = Placement(first, absent)
         if first.compiles:
             inlined = [traced(layer, self.network.arithmetic) for layer in layers]
             if inlined != layers:
                 with suppress(BackendError, TraceError):  # A body may hold a scan.
                     return divided(inlined, lambda _: whole)
         if first.compiles or first == preferences[-1]:
-            with suppress(BackendError):
+            try:
                 return divided(layers, lambda _: whole)
+            except _Declined as error:
+                if isinstance(error.reason, TooLargeError):
+                    raise
         return divided(layers, lambda layer: self._placed(layer, preferences))
 
     def _placed(self, layer: Layer, preferences: Sequence[Backend]) -> Placement:
@@ -127,8 +144,12 @@ class Plan:
             self.identity, start, [spelled_out(x.descriptor) for x in layers]
         )
         stretch = Stretch(layers, inputs, outputs, self.function_of, identity)
-        prepared = first_willing(stretch.task(), "the model", [backend])
-        return Step(layers, inputs, outputs, on_backend(prepared.runner), prepared)
+        try:
+            runner = backend.prepare(*stretch.task())
+        except BackendError as error:
+            raise _Declined(backend, error) from None
+        prepared = Prepared(backend, runner, ())
+        return Step(layers, inputs, outputs, on_backend(runner), prepared)
 
     def _on_host(self, layer: Layer, preferences: Sequence[Backend]) -> Step:
         descriptor, arithmetic = layer.descriptor, self.network.arithmetic
@@ -147,6 +168,10 @@ class Plan:
         else:
             run = on_host(quietly(self.function_of(layer)))
         return Step([layer], layer.operands, layer.outputs, run, inner=inner)
+
+
+def _why_absent(backends: Sequence[Backend]) -> tuple[str, ...]:
+    return tuple(f"backend {b.name!r} declined: {b.unavailable()}" for b in backends)
 
 
 def _ends(

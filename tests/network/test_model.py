@@ -325,6 +325,32 @@ def test_an_absent_backend_is_passed_over_but_never_replaced():
         Model(classifier(), backend=absent)
 
 
+def test_a_model_too_large_to_compile_goes_to_the_next_backend(monkeypatch):
+    monkeypatch.setattr(opsapi.limits, "OPERATIONS", 20)
+    monkeypatch.delattr("opsapi.network.planning.Plan._placed")  # It would be slow.
+    net = Network()
+    x = net.input(floats(1))
+    for _ in range(40):
+        x = net.add(ADD, x, np.float32([1]))
+    net.output(x)
+    model = Model(net, backend=["cpu", "numpy"])
+    assert (model.backend, model.execute(np.float32([2]))[0]) == ("numpy", 42)
+    assert "backend 'cpu' declined: the operations" in model.explain()
+    with pytest.raises(opsapi.BackendError, match="OPERATIONS"):
+        Model(net, backend="cpu")
+
+
+def test_a_backend_that_takes_each_layer_but_not_all_together_is_passed_over():
+    class Small(EagerBackend):
+        def prepare(self, function, specs, constants):
+            if len(function.layers) > 1:
+                raise opsapi.BackendError("it has no room")
+            return super().prepare(function, specs, constants)
+
+    model = Model(classifier(), backend=[Small(name="small"), "numpy"])
+    assert (model.backend, "no room" in model.explain()) == ("numpy", True)
+
+
 def test_a_lone_backend_names_the_layer_that_it_declines():
     net = Network()
     x = net.input(floats(2))
@@ -456,3 +482,13 @@ def test_wide_results_come_back_to_jax():
     net.output(net.add(w.TopK(k=1, output_type="int64"), net.input(floats(3)))[1])
     (y,) = Model(net, backend="numpy").execute(jnp.asarray([1.0, 5.0, 2.0]))
     assert (y.dtype, y.tolist()) == ("int64", [1])
+
+
+def test_an_activation_joins_its_layer_across_any_number_of_moves():
+    net = Network()
+    x = net.add(w.FullyConnected(), net.input(floats(1, 2)), np.eye(2, dtype="float32"))
+    for _ in range(550):
+        x = net.add(w.Reshape(shape=(1, 2)), net.add(w.Reshape(shape=(2,)), x))
+    net.output(net.add(w.Activation(function="relu"), x))
+    small = opsapi.quantize(Model(net, backend="numpy"), np.float32([[-1, 1]]))
+    assert small.network.layers[1].descriptor.activation == "relu"

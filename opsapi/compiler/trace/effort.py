@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from itertools import count
 
 from opsapi import limits
-from opsapi.errors import BackendError
+from opsapi.errors import TooLargeError
 
 _operations: ContextVar[Iterator[int] | None] = ContextVar(
     "opsapi_effort", default=None
@@ -28,4 +28,5 @@ def spend() -> None:
     """Count one operation of the trace that is being made."""
     operations = _operations.get()
     if operations and next(operations) > limits.OPERATIONS:
-        raise BackendError(f"the operations to compile are {limits.over('OPERATIONS')}")
+        excess = limits.over("OPERATIONS")
+        raise TooLargeError(f"the operations to compile are {excess}")
