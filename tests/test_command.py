@@ -172,6 +172,19 @@ def test_wrong_usage(line, command):
     assert "--help" in command(line, code=2)
 
 
+def test_an_optional_input_is_not_passed_over(command):
+    onnx = pytest.importorskip("onnx")
+    graph = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        add (float[1] x, float[1] b) => (float[1] y) <float[1] b = {1}> {
+            y = Add(x, b)
+        }
+    """)
+    onnx.save(graph, "m.onnx")
+    np.savez("both.npz", x=np.float32([1]), b=np.float32([5]))
+    assert "optional input 'b'" in command("run m.onnx both.npz", code=1)
+
+
 def test_inspect(command):
     report = command("inspect m.tflite -b numpy,cpu --json")
     assert [layer["operator"] for layer in report["layers"]] == [

@@ -1,1 +1,1 @@
-"""Finding out why results differ: compare, diagnose, evaluate, export."""
+"""Examining models: their costs, times and accuracy, and why their results differ."""

@@ -14,6 +14,7 @@ import opsapi
 from opsapi.analysis.variants import kind_of
 from opsapi.arrays import Shape, checks
 from opsapi.data import Inputs, Preprocessing, read_inputs, slots_of
+from opsapi.data.arrays import opened_arrays
 from opsapi.data.images import FILTERS
 from opsapi.errors import ArgumentError
 from opsapi.network import Model
@@ -102,6 +103,13 @@ class Reader:
                 f"the rows of {model.name} affect each other, so files cannot be "
                 "stacked as separate samples; give one at a time"
             )
+        for path in (path for path in inputs.paths if path.suffix.lower() == ".npz"):
+            with opened_arrays(path) as arrays:
+                if named := sorted(arrays.keys() & model.optional_inputs):
+                    raise ArgumentError(
+                        f"{path} holds the optional input {named[0]!r}, which can be "
+                        "given only in Python"
+                    )
         return inputs
 
 
