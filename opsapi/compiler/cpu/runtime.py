@@ -178,9 +178,9 @@ class LoadedProgram:
             return partial(function(kernel, 5), slots, places, step, *call[2:])
 
         calls = list(program.serial.calls())
-        runs = [bound(*each) for each in calls]
         nothing = bound(Call(SLIDE, [(0, 0)] * 2, 0, 0), 0)
-        times = np.min([list(map(_timed, runs)) for _ in range(rounds)], axis=0)
+        runs = [nothing, *(bound(*each) for each in calls)]  # The first one is slow.
+        times = np.min([list(map(_timed, runs))[1:] for _ in range(rounds)], axis=0)
         times = np.maximum(times - min(map(_timed, [nothing] * 100)), 0)
         numbers = np.array([call.kernel for call, _ in calls], int) % len(self._kernels)
         titles = [*program.titles, "sliding windows"]

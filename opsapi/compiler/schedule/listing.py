@@ -30,10 +30,10 @@ def title(kernel: Kernel) -> str:
     """Say in a few words what a kernel makes, and from how many terms."""
     stores = kernel.stores()
     buffer, depth = stores[-1].target.buffer, max(store.depth for store in stores)
+    made = Spec(tuple(n for n in buffer.shape if n > 1), buffer.dtype)
     if all(store.value.op == "literal" for store in stores):
-        return "a constant part"
-    shape = tuple(n for n in buffer.shape if n > 1)
-    return f"{Spec(shape, buffer.dtype)}" + f", in sums of {depth}" * (depth > 1)
+        return f"padding of {made}"
+    return f"{made}" + f", in sums of {depth}" * (depth > 1)
 
 
 def _chains(schedule: Schedule) -> Iterator[str]:
