@@ -13,6 +13,7 @@ from opsapi.arrays import Shape
 from opsapi.backends import Choice
 from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.files import PathLike
+from opsapi.forking import importing
 from opsapi.network import Custom, Model, Source
 from opsapi.network.source import File
 from opsapi.quant import Arithmetic
@@ -97,14 +98,14 @@ def _read(
 ) -> Source:
     try:
         if data[4:8] == b"TFL3":
-            from opsapi.formats import tflite
-
+            with importing:
+                from opsapi.formats import tflite
             return tflite.read(data, signature=signature, custom=custom)
         _check_onnx(data, signature)
         if not find_spec("onnx"):
             raise ModelError("this may be ONNX, which needs `pip install onnx`")
-        from opsapi.formats import onnx
-
+        with importing:
+            from opsapi.formats import onnx
         return onnx.read(data, path=path, custom=custom)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
@@ -124,8 +125,8 @@ def _check_onnx(data: bytes, signature: str | None) -> None:
 
 
 def _save(model: Model, path: PathLike, shapes: Sequence[Shape] | None) -> None:
-    from opsapi.formats.tflite.writing import save_model
-
+    with importing:
+        from opsapi.formats.tflite.writing import save_model
     save_model(model, path, shapes)
 
 

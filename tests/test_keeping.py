@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from helpers import python
 from network.nets import ADD, classifier, floats, positives, source
 
 import opsapi
@@ -42,6 +43,25 @@ def test_a_forked_child_makes_what_its_parent_is_still_making():
             os._exit(kept.get("a", lambda: 7))
         ended.set()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_a_fork_waits_for_the_imports_of_a_first_load():
+    code = """
+import os, signal, sys, threading, time, numpy as np, opsapi
+def run():
+    opsapi.load("examples/digits/int8.tflite").execute(np.zeros((1, 8, 8, 1), "f4"))
+sys.setswitchinterval(1e-5)
+(first := threading.Thread(target=run)).start()
+for module in "opsapi.formats.tflite", "opsapi.compiler.cpu":
+    while module not in sys.modules and first.is_alive():
+        time.sleep(1e-4)
+    if not (child := os.fork()):
+        signal.alarm(120)
+        run()
+        os._exit(0)
+print([os.wait()[1] for _ in range(2)])
+"""
+    assert python(code).strip() == "[0, 0]"
 
 
 def test_threads_that_meet_a_new_shape_build_and_prepare_it_once():

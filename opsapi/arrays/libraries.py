@@ -12,6 +12,7 @@ import numpy as np
 
 from opsapi.arrays.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape, dtype_of
 from opsapi.errors import ArgumentTypeError
+from opsapi.forking import importing
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
@@ -79,7 +80,8 @@ def _recognize(x: Array) -> str:
 @cache
 def module(name: str, /) -> Namespace:
     """Return the array API namespace of a library, importing it if need be."""
-    return importlib.import_module(_MODULES.get(name, name))
+    with importing:
+        return importlib.import_module(_MODULES.get(name, name))
 
 
 def namespace(*arrays: Array) -> Namespace:

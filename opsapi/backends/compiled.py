@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from opsapi.arrays import Array, Place, Spec
 from opsapi.backends.base import Arrays, Backend, Constants, Function, Runner
 from opsapi.errors import BackendError
+from opsapi.forking import importing
 
 if TYPE_CHECKING:
     from opsapi.compiler.cpu.runtime import LoadedProgram
@@ -83,7 +84,8 @@ class CpuBackend(Backend):
     def unavailable(self) -> str | None:
         if self.target is None:
             return None
-        from opsapi.compiler import cpu
+        with importing:
+            from opsapi.compiler import cpu
 
         try:
             cpu.target(self.target)
@@ -94,7 +96,8 @@ class CpuBackend(Backend):
     def prepare(
         self, function: Function, specs: Sequence[Spec], constants: Constants
     ) -> Runner:
-        from opsapi.compiler import compile_function, cpu
+        with importing:
+            from opsapi.compiler import compile_function, cpu
 
         target = cpu.target(self.target, self.threads)
         compiled = partial(compile_function, function, specs, constants)

@@ -19,6 +19,7 @@ from opsapi.compiler.schedule.fusion import fuse
 from opsapi.compiler.schedule.lowering import lower
 from opsapi.compiler.simplify import simplify
 from opsapi.compiler.trace import trace
+from opsapi.forking import importing
 
 
 def compile_function(
@@ -45,6 +46,8 @@ def compile_function(
 
 
 def compile_graph(graph: Graph, target: Target) -> Program:
+    with importing:
+        import numpy.ma  # noqa: F401 (np.unique would, where a fork does not wait.)
     blocks = lower(simplify(graph, target), target.recompute)
     touched = [
         {a.buffer for s in b.stages for a in (s.target, *s.loads)} for b in blocks

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from llvmlite import binding
 
+from opsapi import forking
+
 # llvmlite holds this during every call, those of its finalizers too. A fork in the
 # middle of one would leave it held in the child.
 lock = binding.ffi.lib._lock._lock
-os.register_at_fork(
-    before=lock.acquire,
-    after_in_parent=lock.release,
-    after_in_child=lock._at_fork_reinit,
-)
+forking.locks.append(lock)
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
