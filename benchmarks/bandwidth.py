@@ -25,10 +25,8 @@ def run(threads: int, only: str) -> None:
         size = int(np.prod(work.outputs[0].shape))
         # Both write the same memory, since its place in the caches matters.
         memory = np.zeros(max(x.size, size), "f4")
-        out, copy = (
-            memory[:size].reshape(work.outputs[0].shape),
-            memory[: x.size].reshape(x.shape),
-        )
+        out = memory[:size].reshape(work.outputs[0].shape)
+        copy = memory[: x.size].reshape(x.shape)
         calls = {
             "ours": partial(work.execute, x, out=out),
             "copy": partial(np.copyto, copy, x),

@@ -31,10 +31,8 @@ def with_tflite(descriptor: Any, inputs: list[Tensor], output: Tensor) -> Layer:
             multiplier = weights.array.shape[3] // x.array.shape[3]
             fields = {**_windows(descriptor), "depthMultiplier": multiplier}
         case _:
-            name, options = (
-                f"CONV_{x.array.ndim - 2}D",
-                f"Conv{x.array.ndim - 2}DOptions",
-            )
+            name = f"CONV_{x.array.ndim - 2}D"
+            options = f"Conv{x.array.ndim - 2}DOptions"
             fields = _windows(descriptor)
     if hasattr(descriptor, "activation"):
         fields["fusedActivationFunction"] = _ACTIVATIONS.index(descriptor.activation)

@@ -74,10 +74,8 @@ def run(threads: int, only: str) -> None:
             loads = [_in_new_process(path, threads, cache) for _ in range(2)]
         model = opsapi.load(path, backend="cpu", threads=threads)
         arrays = tuple(inputs_for(path, model).values())
-        memory, loaded = (
-            model.working_memory(),
-            model.steps()[0].prepared.runner._loaded,
-        )
+        memory = model.working_memory()
+        loaded = model.steps()[0].prepared.runner._loaded
         out = model.execute(*arrays)
         times = interleaved(
             {

@@ -34,11 +34,9 @@ def run(threads: int, only: str) -> None:
 def _calls(threads: int) -> None:
     case = Case(("batch_norm",), "int8", (1, 2, 2, 4), "NHWC")
     work, jitted, x = case.workload(threads=threads), case.jitted(), case.input()
-    memory, out, strided = (
-        work.working_memory(),
-        work.execute(x),
-        x.repeat(2, 3)[..., ::2],
-    )
+    memory = work.working_memory()
+    out = work.execute(x)
+    strided = x.repeat(2, 3)[..., ::2]
     calls = {
         "execute(x)": lambda: work.execute(x),
         "execute(x, out=out)": lambda: work.execute(x, out=out),

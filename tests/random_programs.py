@@ -154,10 +154,8 @@ class Program:
 
     def key(self, x):
         def part(n):
-            start, step = (
-                int(self.rng.integers(n // 2 + 1)) % n,
-                self.pick([1, 1, 2, 3, -1, -2]),
-            )
+            start = int(self.rng.integers(n // 2 + 1)) % n
+            step = self.pick([1, 1, 2, 3, -1, -2])
             return self.pick(
                 [slice(None), slice(start, None, step), slice(None, None, step), start]
             )

@@ -66,10 +66,8 @@ def test_wild_indices_gather_zero_and_scatter_nothing(everywhere, dtype):
     ends, g = np.iinfo(dtype), Graph()
     x = g.input(np.float32([1, 2, 3]))
     where = g.input(np.array([ends.min, -4, -3, 3, ends.max // 2 + 2, ends.max], dtype))
-    rows, values = (
-        g.Unsqueeze(g.Cast(where, to=7), np.int64([1])),
-        np.arange(6, dtype="f"),
-    )
+    rows = g.Unsqueeze(g.Cast(where, to=7), np.int64([1]))
+    values = np.arange(6, dtype="f")
     gathers = g.Gather(x, where), g.GatherElements(x, where), g.GatherND(x, rows)
     scatters = g.ScatterElements(x, where, values), g.ScatterND(x, rows, values)
     results = load(g.model(*gathers, *scatters), everywhere).execute(**g.feeds)

@@ -1,5 +1,7 @@
 """Samples that share their reads of the weights get the bits that they get alone."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from helpers import assert_same_bits
@@ -74,3 +76,21 @@ def test_many_rows_need_no_bundles():
     spec = Spec((64, 40), np.dtype("f4"))
     runner = CpuBackend().prepare(layers(weights(40, 40)), [spec], {})
     assert not runner.program.waits_on_weights
+
+
+@pytest.mark.parametrize("count", [5, 1000])
+def test_an_input_that_all_samples_share_is_not_copied_for_each(count):
+    matrix, shared = weights(64, 64), weights(400, 64)
+    xs = weights(count, 1, 64)
+    specs = [Spec(x.shape, x.dtype) for x in (xs[0], shared)]
+    runner = CpuBackend(threads=1).prepare(
+        lambda x, y: (x @ matrix + y[-1],), specs, {}
+    )
+    inputs = xs, np.broadcast_to(shared, (count, *shared.shape))
+    runner.stacked(inputs, count, None, None)
+    tracemalloc.start()
+    (result,) = runner.stacked(inputs, count, None, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < count * shared.nbytes / 4
+    assert_same_bits(result, np.stack([runner((x, shared))[0] for x in xs]))

@@ -302,10 +302,8 @@ def test_reshapes_and_nested_concatenations_copy_nothing(compiler):
 
 @pytest.mark.parametrize("length", [7, 40, 1000])
 def test_a_table_of_bytes(compiler, length):
-    table, picks = (
-        RNG.permutation(256).astype("uint8"),
-        RNG.integers(0, 256, length, "uint8"),
-    )
+    table = RNG.permutation(256).astype("uint8")
+    picks = RNG.integers(0, 256, length, "uint8")
     assert_same_bits(
         jit(lambda x: arrays.lookup(table, x), backend=compiler)(picks), table[picks]
     )
@@ -316,10 +314,8 @@ def test_a_table_of_bytes(compiler, length):
 def test_the_order_of_a_dot_product_does_not_depend_on_the_batch(
     compiler, shape, constant
 ):
-    x, weights = (
-        RNG.normal(size=(7, shape[0])).astype("f4"),
-        RNG.normal(size=shape).astype("f4"),
-    )
+    x = RNG.normal(size=(7, shape[0])).astype("f4")
+    weights = RNG.normal(size=shape).astype("f4")
     product = jit(lambda x, w: x @ (weights if constant else w), backend=compiler)
     assert_same_bits(product(x[2:3], weights), product(x, weights)[2:3])
 

@@ -11,7 +11,7 @@ from helpers import assert_same_bits
 from random_networks import Builder
 
 import opsapi
-from opsapi import BackendError, Model
+from opsapi import BackendError, Model, OutOfMemoryError
 from opsapi import workloads as w
 from opsapi.arrays import libraries
 from opsapi.arrays.places import Resident
@@ -176,7 +176,7 @@ def test_exhausted_memory_leaves_the_model_usable(
     x = where(data[0][:count])
     model.execute(x)
     monkeypatch.setattr(cupy, "most_bytes", 120)
-    with pytest.raises(BackendError, match="GPU 0 has too little memory"):
+    with pytest.raises(OutOfMemoryError, match="GPU 0 has too little memory"):
         model.execute(x)
     monkeypatch.setattr(cupy, "most_bytes", 5000)  # Scratch for a few samples.
     (y,) = model.execute(x)

@@ -170,10 +170,8 @@ def test_tables_count_towards_total_memory(monkeypatch):
 
 def test_a_sparse_tensor_unfolds_in_proportion():
     model = built(lambda g, x: g.Add(x, "s"))
-    values, where = (
-        onnx.numpy_helper.from_array(X[0, 0, 0], "s"),
-        onnx.numpy_helper.from_array(ints(0, 1, 2, 3)),
-    )
+    values = onnx.numpy_helper.from_array(X[0, 0, 0], "s")
+    where = onnx.numpy_helper.from_array(ints(0, 1, 2, 3))
     model.graph.sparse_initializer.append(
         onnx.helper.make_sparse_tensor(values, where, [2**28, 1])
     )

@@ -71,10 +71,8 @@ def test_only_the_documented_names_are_missing():
 @pytest.mark.parametrize("name", [*UNARY.split(), "pow", "atan2", "hypot"])
 def test_transcendental_functions_are_within_4_ulp(compiler, name, dtype):
     operands = [floats(dtype)] if name in UNARY.split() else pairs(floats(dtype))
-    (actual,), expected = (
-        compiled(name, compiler)(*operands),
-        precisely(name, *operands),
-    )
+    (actual,) = compiled(name, compiler)(*operands)
+    expected = precisely(name, *operands)
     assert_within_steps(actual, expected, 4)
     zeros = (expected == 0) & (actual == 0)
     assert_same_bits(actual[zeros], expected[zeros])
@@ -154,10 +152,8 @@ def test_fusion_keeps_each_rounding_of_16_bit_floats(compiler, half):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64"])
 def test_floats_saturate_into_integers(compiler, dtype):
-    x, info = (
-        np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 7.9, -0.9]),
-        np.iinfo(dtype),
-    )
+    x = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 7.9, -0.9])
+    info = np.iinfo(dtype)
     actual = jit(lambda x: namespace(x).astype(x, dtype), backend=compiler)(x)
     assert actual.tolist() == [0, info.max, info.min, info.max, info.min, 7, 0]
 

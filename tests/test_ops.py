@@ -113,10 +113,8 @@ def test_primitives_make_a_convolution(xp, depthwise, operands):
 
 
 def test_what_needs_real_values_refuses_integers(xp):
-    codes, reals = (
-        from_numpy(np.ones((2, 3), "int8"), xp),
-        from_numpy(np.ones(3, "f4"), xp),
-    )
+    codes = from_numpy(np.ones((2, 3), "int8"), xp)
+    reals = from_numpy(np.ones(3, "f4"), xp)
     for attempt in (
         lambda: ops.prelu(codes, reals),
         lambda: ops.prelu(reals, codes),

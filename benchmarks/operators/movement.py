@@ -203,10 +203,8 @@ def _fillings(x: Tensor) -> Iterator[tuple[str, Layer]]:
         "onnx": ("Pad", {}, operands),
     }
     yield "pad constant", layer_of(w.Pad(padding=widths), x, **peers)
-    mirror, onnx = (
-        w.Pad(padding=widths, mode="reflect"),
-        ("Pad", {"mode": "reflect"}, operands),
-    )
+    mirror = w.Pad(padding=widths, mode="reflect")
+    onnx = ("Pad", {"mode": "reflect"}, operands)
     yield "pad reflect", layer_of(mirror, x, onnx=onnx)
     yield "pad symmetric", layer_of(replace(mirror, mode="symmetric"), x)
     dtype = getattr(torch, x.array.dtype.name)

@@ -74,10 +74,8 @@ class _Graph:
         return self.node("QuantizeLinear", x, *_coding(after)) if after.quantized else x
 
     def _in_float(self, layer: str, x: str) -> str:
-        case, (mean, variance, beta, gamma, alpha) = (
-            self.case,
-            self.case.vectors.values(),
-        )
+        case = self.case
+        (mean, variance, beta, gamma, alpha) = self.case.vectors.values()
         if layer == "batch_norm" and case.layout == "NCHW":
             return self.node(
                 "BatchNormalization", x, gamma, beta, mean, variance, epsilon=EPS

@@ -128,10 +128,8 @@ def _rescaled(x, real, fault=None):
         return np.rint(x.astype(np.float32) * np.float32(real)).astype(np.int64)
     if fault == "float64 multiplier":
         return _away(x * real)
-    high, right = (
-        _high(x << np.maximum(exponent, 0), multiplier),
-        np.maximum(-exponent, 0),
-    )
+    high = _high(x << np.maximum(exponent, 0), multiplier)
+    right = np.maximum(-exponent, 0)
     if fault == "ties up in the shift":
         return (high + ((1 << right) >> 1)) >> right
     return _divided(high, right)

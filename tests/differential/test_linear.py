@@ -21,10 +21,8 @@ INT4, INT4_CHANNELS = (replace(t, weights="int4") for t in (INT8, CHANNELS))
 UINT8 = Types("uint8", "uint8")
 WIDE, WIDE_CHANNELS = (replace(t, x="int16", bias="int64") for t in (INT8, CHANNELS))
 NARROW, NARROW_CHANNELS = (replace(t, x="int16") for t in (INT8, CHANNELS))
-WIDE_UNBIASED, WIDE_INT4 = (
-    Types("int16", bias=None),
-    Types("int16", "int4", "int64", True),
-)
+WIDE_UNBIASED = Types("int16", bias=None)
+WIDE_INT4 = Types("int16", "int4", "int64", True)
 DYNAMIC, DYNAMIC_CHANNELS, DYNAMIC_INT4, DYNAMIC_INT4_CHANNELS = (
     replace(t, x="float32", bias="float32")
     for t in (INT8, CHANNELS, INT4, INT4_CHANNELS)

@@ -113,10 +113,8 @@ def test_basic(runtime, result):
     def basic(rng):
         scale = 2 ** rng.uniform(-11, -4)
         scale = power_of_two(scale) if rng.random() < 0.4 else scale
-        sizes, skew = (
-            map(int, rng.integers(1, (BATCH, 40, 70))),
-            rng.choice([1, 1, 1.001]),
-        )
+        sizes = map(int, rng.integers(1, (BATCH, 40, 70)))
+        skew = rng.choice([1, 1, 1.001])
         layer = basic_layer(rng, *sizes, scale, skew=skew)
         y = layer.tflite.outputs[result == "cell"]
         operators = [layer.tflite, copying(y, replace(y))]

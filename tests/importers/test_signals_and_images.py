@@ -101,10 +101,8 @@ def test_pooling_with_positions_and_its_inverse():
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
 def test_pooling_of_volumes(name, dtype):
     """LiteRT's wheel lacks these two, so the oracle is their definition."""
-    x, options = (
-        drawn((1, 3, 4, 2, 5), dtype),
-        {"data_format": "NDHWC", "padding": "SAME"},
-    )
+    x = drawn((1, 3, 4, 2, 5), dtype)
+    options = {"data_format": "NDHWC", "padding": "SAME"}
     lengths = {"ksize": [1, 2, 2, 1, 1], "strides": [1, 2, 2, 1, 1]}
     (actual,) = run(operator(name, x, **options, **lengths))
     assert actual.shape == (1, 2, 2, 2, 5)

@@ -64,10 +64,8 @@ class Comparison:
             for x, (outputs, _) in zip(self.samples, answers, strict=True)
         ]
         for backend in self.backends:
-            model, label = (
-                self.load(backend, arithmetic=runtime),
-                f"{runtime} {backend}",
-            )
+            model = self.load(backend, arithmetic=runtime)
+            label = f"{runtime} {backend}"
             yield judged(f"{label} outputs", self._outputs(model, answers, allowances))
             if exact:
                 found = judged(f"{label} tensors", self._tensors(model, answers, exact))

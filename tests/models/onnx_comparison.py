@@ -93,10 +93,8 @@ class OnnxComparison:
         cases = _quantized_outputs if self.quantized else _float_outputs
         for backend in self.backends:
             model = opsapi.load(self.path, backend=backend)
-            ours, label = (
-                [model.execute(**x) for x in self.samples],
-                f"onnxruntime {backend}",
-            )
+            ours = [model.execute(**x) for x in self.samples]
+            label = f"onnxruntime {backend}"
             yield judged(f"{label} outputs", cases(_together(ours, answers, others)))
             if layers:
                 yield judged(f"{label} layers", _each(layers, backend))

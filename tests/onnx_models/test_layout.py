@@ -46,10 +46,8 @@ def _quantize(g, rng, x, shape):
 
 
 def _along_an_axis(g, rng, x, shape):
-    axis, keep = (
-        int(rng.integers(-len(shape), len(shape))),
-        int(len(shape) < 3 or rng.integers(2)),
-    )
+    axis = int(rng.integers(-len(shape), len(shape)))
+    keep = int(len(shape) < 3 or rng.integers(2))
     choices = [
         lambda: g.Concat(x, g.input(whole(rng, *shape)), g.Neg(x), axis=axis),
         lambda: g.Split(

@@ -219,10 +219,8 @@ def test_integer_convolutions_pad_with_the_zero_point(known):
 
 def test_a_scale_of_zero_is_no_error():
     rng, g = np.random.default_rng(0), Graph()
-    x, weights = (
-        g.input(codes(rng, "uint8", 1, 2, 3, 3)),
-        codes(rng, "int8", 2, 2, 1, 1),
-    )
+    x = g.input(codes(rng, "uint8", 1, 2, 3, 3))
+    weights = codes(rng, "int8", 2, 2, 1, 1)
     steps, filters = (np.float32(0.1), np.uint8(100)), np.float32([0.01, 0])
     g.QLinearConv(x, *steps, weights, filters, np.int8([0, 0]), *steps)
     g.check(steps=1)

@@ -291,10 +291,8 @@ def test_logic(everywhere):
 
 
 def test_powers_of_codes_are_exact_where_they_can_be():
-    a, b = (
-        codes([-3, -2, -4, 0, 0, 0, 9, 5]),
-        codes([6, 4, 1, 0, 2, -2, 1, -2], scale=0.5),
-    )
+    a = codes([-3, -2, -4, 0, 0, 0, 9, 5])
+    b = codes([6, 4, 1, 0, 2, -2, 1, -2], scale=0.5)
     expected = codes([-54, 8, 0, 2, 0, 127, 6, 0], scale=0.5)
     check("numpy", OF_TWO["power"], [a, b], expected)
 

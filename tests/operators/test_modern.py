@@ -70,10 +70,8 @@ def test_rotary_embedding_multiplies_complex_numbers(
     sampled, draw, interleaved, real, imaginary
 ):
     x, angles = draw(4, 3, 6), draw(3, 2)
-    z, expected = (
-        (x[..., real] + 1j * x[..., imaginary]) * np.exp(1j * angles),
-        x.copy(),
-    )
+    z = (x[..., real] + 1j * x[..., imaginary]) * np.exp(1j * angles)
+    expected = x.copy()
     expected[..., real], expected[..., imaginary] = z.real, z.imag
     layer = workloads.RotaryEmbedding(interleaved=interleaved)
     assert_near(

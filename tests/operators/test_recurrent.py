@@ -367,10 +367,8 @@ def test_refuses_fields(fields, message):
 
 
 def test_other_refusals():
-    step, basic = (
-        make("int8", steps=None),
-        basic_layer(np.random.default_rng(0), 2, 5, 7, 1),
-    )
+    step = make("int8", steps=None)
+    basic = basic_layer(np.random.default_rng(0), 2, 5, 7, 1)
     infos = {name: described(t) for name, t in step.inputs.items()}
     with pytest.raises(DescriptorError, match="the state keeps its quantization"):
         Workload(QLstm(), infos, [TensorInfo((2, 7), "int8", scale=1), infos["cell"]])

@@ -161,7 +161,7 @@ class Batch:
         self._tables = tables = Tables()
         scratch, (threads, room) = rooms.ctypes.data, rooms.shape
         fields = [steps.start, steps.stop, scratch, room, constants, len(arrays)]
-        slots = chain(*((x.ctypes.data, x.nbytes // len(x)) for x in arrays))
+        slots = chain(*((x.ctypes.data, x.strides[0]) for x in arrays))
         self._words = tables.of_words([*[0] * (self._END + 1), *fields, *slots])
         step = [native().samples, self._words.ctypes.data, threads, threads, 1, 0, 0]
         self._step = tables.address(step)

@@ -93,16 +93,11 @@ class LoadedProgram:
         return results
 
     def _packed(self, inputs: Arrays) -> Arrays:
-        # The views make each dtype the very object that the native side compares with.
-        pairs = zip(inputs, self.program.inputs, strict=True)
-        return tuple(
-            np.require(x, None, ["C", "A", "E"]).view(spec.dtype) for x, spec in pairs
-        )
+        return tuple(map(_packed, inputs, self.program.inputs))
 
     def stacked(
         self, inputs: Arrays, count: int, out: Arrays | None, scratch: Array
     ) -> Arrays:
-        inputs = self._packed(inputs)
         if out is None or not all(_can_write(y, inputs) for y in out):
             specs = self.program.outputs
             out = tuple(np.empty((count, *shape), dtype) for shape, dtype in specs)
@@ -125,10 +120,9 @@ class LoadedProgram:
         if left < _FEWEST_BUNDLED:
             return whole
         filled = tuple(np.resize(x[whole:], (SAMPLES, *x.shape[1:])) for x in inputs)
-        for y, results in zip(
-            out, self._bundler().run(filled, None, None), strict=True
-        ):
-            y[whole:] = results[:left]
+        results = self._bundler().run(filled, None, None)
+        for target, result in zip(out, results, strict=True):
+            target[whole:] = result[:left]
         return count
 
     def _bundler(self) -> LoadedProgram:
@@ -144,7 +138,8 @@ class LoadedProgram:
         """Give each thread whole samples. Those too few to go round share threads."""
         whole = count if count >= 4 * self._threads else count - count % self._threads
         if whole:
-            self._in_turn([x[:whole] for x in (*inputs, *out)], whole)
+            samples = map(_each_packed, inputs, self.program.inputs)
+            self._in_turn([x[:whole] for x in (*samples, *out)], whole)
         for k in range(whole, count):
             results = self.run(tuple(x[k, ...] for x in inputs), None, scratch)
             for target, result in zip(out, results, strict=True):
@@ -185,6 +180,17 @@ class LoadedProgram:
         numbers = np.array([call.kernel for call, _ in calls], int) % len(self._kernels)
         titles = [*program.titles, "sliding windows"]
         return list(zip(titles, np.bincount(numbers, times).tolist(), strict=False))
+
+
+def _packed(x: Array, spec: Spec) -> Array:
+    # The view makes the dtype the very object that the native side compares with.
+    return np.require(x, None, ["C", "A", "E"]).view(spec.dtype)
+
+
+def _each_packed(samples: Array, spec: Spec) -> Array:
+    """Pack stacked samples. If they are all one in memory, they stay so."""
+    distinct = samples if samples.strides[0] else samples[:1]
+    return np.broadcast_to(_packed(distinct, spec), samples.shape)
 
 
 def _can_write(y: Array, inputs: Arrays) -> bool:

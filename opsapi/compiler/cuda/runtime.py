@@ -13,7 +13,7 @@ from opsapi.compiler.cuda.launching import Launcher
 from opsapi.compiler.cuda.targets import ARCHITECTURES
 from opsapi.compiler.cuda.tiling import VECTOR_BYTES
 from opsapi.compiler.program import Program
-from opsapi.errors import BackendError
+from opsapi.errors import BackendError, OutOfMemoryError
 
 Arrays: TypeAlias = tuple[Array, ...]
 
@@ -47,7 +47,7 @@ class OnDevice:
             with self.cupy.cuda.Device(self.device):
                 yield
         except self.cupy.cuda.memory.OutOfMemoryError as error:
-            raise BackendError(
+            raise OutOfMemoryError(
                 f"GPU {self.device} has too little memory left; free some, or pass "
                 f"fewer samples, or pass them as NumPy arrays ({error})"
             ) from None

@@ -191,10 +191,8 @@ class _Parser(Tables):
     def subgraph(self, index: int, table: Any) -> Subgraph:
         tensors = self.each(table, "Tensors", self.tensor)
         operators = self.each(table, "Operators", self.operator)
-        inputs, outputs = (
-            self.integers(table, "Inputs"),
-            self.integers(table, "Outputs"),
-        )
+        inputs = self.integers(table, "Inputs")
+        outputs = self.integers(table, "Outputs")
         _check(f"subgraph {index}", "tensor", inputs + outputs, len(tensors))
         for op in operators:
             present = [k for k in op.inputs + op.intermediates if k != -1]
