@@ -70,7 +70,9 @@ def _tensor(model, tensor):
         data = buffer.DataAsNumpy().view(dtype).reshape(shape)
     if coding is None or not coding.ScaleLength():
         return Tensor(shape, np.ones(1), 0, data)
-    return Tensor(shape, np.float64(coding.ScaleAsNumpy()), coding.ZeroPoint(0), data)
+    return Tensor(
+        shape, np.asarray(coding.ScaleAsNumpy(), np.float64), coding.ZeroPoint(0), data
+    )
 
 
 _TABLES = {

@@ -41,7 +41,7 @@ def board():
 
 
 def _scale(values):
-    return np.float64(np.float32(np.atleast_1d(values)))
+    return np.atleast_1d(values).astype("f4").astype("f8")
 
 
 def model(board, backend="numpy", **options):

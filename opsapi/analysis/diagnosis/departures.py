@@ -41,7 +41,9 @@ def departure(
         size=x.size,
         compared=wrong.size,
         differing=int(wrong.sum()),
-        largest=np.max(np.abs(np.float64(dumped.values[wrong]) - ours[wrong])).item(),
+        largest=np.max(
+            np.abs(np.asarray(dumped.values[wrong], np.float64) - ours[wrong])
+        ).item(),
         position=tuple(
             int(axis[first]) for axis in dumped.places(x.shape) if axis.size
         ),

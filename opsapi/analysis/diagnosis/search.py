@@ -133,7 +133,9 @@ class Search:
 
         def result(value: int) -> Array:
             changes = self._having(point.taken_for(value, usual), scope)
-            return np.float64(self.replay.result(changes, self.suspects, self.tensor))
+            return np.asarray(
+                self.replay.result(changes, self.suspects, self.tensor), np.float64
+            )
 
         dumped = self.replay.dump[self.tensor].values
         low, value, high = -most, usual, most

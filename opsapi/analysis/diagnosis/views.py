@@ -47,7 +47,7 @@ def _likely(plain: Replay) -> Iterator[tuple[View, Mapping[Tensor, Dumped]]]:
 @quietly
 def _distance(dumped: Dumped, x: Array) -> float:
     ours, theirs = dumped.ours(x)[:_SAMPLE], dumped.values[:_SAMPLE]
-    return float(np.nansum(np.abs(np.float64(ours) - np.float64(theirs))))
+    return float(np.nansum(np.abs(np.subtract(ours, theirs, dtype=np.float64))))
 
 
 def with_view(found: Diagnosis, view: View, plain: Replay, viewed: Replay) -> Diagnosis:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -67,7 +66,7 @@ def accumulating(
     rescale = expect(rule, Rescale)  # type: ignore[type-abstract]
     finish: Operator = rescale.encoder(scales, output.coding(), divisor)
     if bias_axis is not None:
-        unit = reduce(np.multiply, (np.float64(scale) for scale in scales)) / divisor
+        unit = math.prod(np.asarray(scale, FLOAT64) for scale in scales) / divisor
         if counts_in(inputs[-1], unit):
             finish = _exact_bias(finish, inputs[-1], bias_axis, unit, largest, output)
         elif isinstance(rule, ViaFloat):
@@ -129,7 +128,7 @@ def _exact_bias(
     exact = is_float(output.dtype) or tap.listener()  # A recording shows the true sum.
     if exact or np.any(
         (room - largest) * unit
-        <= 2.0 * _largest_step(output) * np.float64(target.scale)
+        <= 2.0 * _largest_step(output) * np.asarray(target.scale, FLOAT64)
     ):
         wide, room = INT64, 2**62
 

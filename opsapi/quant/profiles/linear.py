@@ -48,7 +48,7 @@ class IntegerKernel(Rule):
 
     def on(self, inputs: Infos, outputs: Infos) -> Rule:
         x, weights, *biases = inputs
-        unit = np.float64(x.coding().scale) * np.float64(weights.coding().scale)
+        unit = np.multiply(x.coding().scale, weights.coding().scale, dtype=np.float64)
         if outputs[0].dtype.itemsize <= 2 and all(counts_in(b, unit) for b in biases):
             return self.rule.on(inputs, outputs)
         return self.otherwise.on(inputs, outputs)

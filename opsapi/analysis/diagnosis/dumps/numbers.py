@@ -103,7 +103,8 @@ def _agreement(reading: Reading, expected: Array) -> float:
     count = min(reading.values.size, expected.size)
     with np.errstate(all="ignore"):
         ours, theirs = (
-            np.float64(x.ravel()[:count]) for x in (expected, reading.values)
+            np.asarray(x.ravel()[:count], np.float64)
+            for x in (expected, reading.values)
         )
         return float(np.mean(np.isclose(ours, theirs, rtol=1e-4))) if count else 0.0
 

@@ -124,7 +124,7 @@ _PICKS: dict[str, Callable[..., Any]] = {
     "last": itemgetter(-1),
     "largest": max,
     "smallest": min,
-    "mean": lambda scales: np.mean(np.float32(scales)),
+    "mean": lambda scales: np.mean(np.asarray(scales, np.float32)),
 }
 
 FAULTS = [

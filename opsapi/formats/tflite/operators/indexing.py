@@ -67,7 +67,7 @@ def _embedding_lookup(op: Node) -> Results:
     # As in LiteRT, the bytes are signed whatever their label, with no zero point.
     rows = op.step(workloads.Gather(), op.unscaled(table), ids)
     codes = steps.cast(op, rows, np.int8) if info.dtype == np.uint8 else rows
-    scales = op.constant(np.float32(info.scale))
+    scales = op.constant(np.asarray(info.scale, np.float32))
     if info.axis is not None:
         scales = op.reshaped(scales, along(info.shape[0], 0, len(info.shape)))
         scales = op.step(workloads.Gather(), scales, ids)
