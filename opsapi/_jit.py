@@ -25,7 +25,6 @@ from opsapi.arrays import (
     library,
     place_of,
 )
-from opsapi.arrays.libraries import is_masked
 from opsapi.backends import Backend, Runner, get_backend
 from opsapi.errors import ArgumentTypeError, BackendError, TraceError
 from opsapi.keeping import Kept
@@ -122,10 +121,7 @@ class Jitted:
         except TypeError as error:
             if type(error) is not TypeError:
                 raise
-            raise TraceError(
-                f"{error}. Under jit, arrays take only the array API's functions and "
-                "arguments, from opsapi.arrays.namespace(x), and not NumPy's"
-            ) from error
+            raise TraceError.of(error, "Under jit") from error
 
     def _backend_on(self, gpu: int | None) -> Backend:
         backend = self._backend or get_backend("cpu" if gpu is None else "cuda")
@@ -212,8 +208,6 @@ def _skeleton(value: Any, arrays: list[Array]) -> Any:
     """Take the arrays out of a structure, and append them to ``arrays``."""
 
     def take(leaf: Any) -> Any:
-        if is_masked(leaf):
-            raise ArgumentTypeError("jit would lose the mask of a MaskedArray; fill it")
         if not is_array(leaf):
             return leaf
         arrays.append(leaf)

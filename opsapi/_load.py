@@ -48,8 +48,12 @@ def load(
     ``custom`` maps the name of a custom operator to a function that takes its options
     as keywords and returns a descriptor. The other options are those of `Model`.
     """
-    if not isinstance(custom, Mapping | None):
-        raise ArgumentTypeError(f"custom must be a dict by name but got {custom!r}")
+    custom = {} if custom is None else custom
+    if not (isinstance(custom, Mapping) and all(map(callable, custom.values()))):
+        raise ArgumentTypeError(
+            "custom must be a dict by name, of functions that make descriptors, but "
+            f"got {custom!r}"
+        )
     if isinstance(file, bytes | bytearray | memoryview):
         name, data, path = "model", bytes(file), None
     elif isinstance(file, str | os.PathLike):
@@ -59,7 +63,7 @@ def load(
         raise ArgumentTypeError(
             f"load needs a path or bytes but got {type(file).__name__}"
         )
-    read = partial(_read, name=name, path=path, custom=dict(custom or {}))
+    read = partial(_read, name=name, path=path, custom=dict(custom))
     with limits.memory_of(name):
         source = File(data, read, plain=not custom).open(signature)
     return Model(

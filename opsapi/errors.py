@@ -40,6 +40,13 @@ class TooLargeError(BackendError):
 class TraceError(OpsapiError, TypeError):
     """A function did something that cannot be compiled."""
 
+    @classmethod
+    def of(cls, error: TypeError, where: str) -> "TraceError":
+        return cls(
+            f"{error}. {where}, arrays take only the array API's functions and "
+            "arguments, from opsapi.arrays.namespace(x), and not NumPy's"
+        )
+
 
 class TraceIndexError(OpsapiError, IndexError):
     """A traced function indexed outside an array."""

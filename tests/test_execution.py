@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import oracles
@@ -293,3 +294,69 @@ def test_overlapping_arrays_are_found_among_many():
     x = np.zeros(20)
     arrays = [x[12:14], x[:10], np.zeros(3), x[10:12], x[8:9], x[2:3], x[5:5]]
     assert overlapping(arrays) == {1, 4, 5}
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch"])
+def test_a_sparse_tensor_is_refused(name):
+    x = pytest.importorskip("torch").asarray(X).to_sparse()
+    for take in prelu(backend=name).execute, Constant:
+        with pytest.raises(opsapi.ArgumentTypeError, match="sparse"):
+            take(x)
+
+
+@pytest.mark.parametrize("take", [opsapi.ops.softmax, opsapi.jit(abs)])
+def test_a_function_refuses_a_masked_array(take):
+    with pytest.raises(opsapi.ArgumentTypeError, match="mask"):
+        take(np.ma.masked_less(X, 0))
+
+
+class Own:
+    """A user's descriptor, which says that its output is like its input."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def infer(self, x):
+        return (x,)
+
+    def bind(self, inputs, outputs, arithmetic):
+        return self.function
+
+
+def test_a_memory_that_is_in_use_is_refused():
+    def again(x):
+        with ThreadPoolExecutor(1) as other:
+            errors.append(other.submit(work.execute, memory=memory).exception())
+        return (x,)
+
+    work = Workload(Own(again), [TensorInfo(SHAPE, "float32")], backend="numpy")
+    memory, errors = work.working_memory(), []
+    for _ in range(2):
+        work.execute(memory=memory)
+    assert ["another call is using" in str(error) for error in errors] == [True] * 2
+
+
+@pytest.mark.parametrize("name", ["numpy", "cpu"])
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x, "a bare array"),
+        (lambda x: (x[:1],), "gave float32.1, 50."),
+        (lambda x: (x > 0,), "gave bool"),
+        (lambda x: (x, x), "gave float32.6, 50., float32"),
+        (None, "bind must return a function"),
+    ],
+)
+def test_an_own_descriptor_is_held_to_its_outputs(name, function, message):
+    info, net = TensorInfo(SHAPE, "float32"), opsapi.Network()
+    net.output(net.add(Own(function), net.input(info)))
+    with pytest.raises(opsapi.DescriptorError, match=message):
+        Workload(Own(function), [info], backend=name).execute(X)
+    with pytest.raises(opsapi.DescriptorError, match=message):
+        opsapi.Model(net, backend=name).execute(X)
+
+
+def test_an_own_descriptor_that_cannot_be_traced_says_so():
+    own = Own(lambda x: (np.exp(x),))
+    with pytest.raises(opsapi.TraceError, match="not NumPy's"):
+        Workload(own, [TensorInfo(SHAPE, "float32")], backend="cpu")

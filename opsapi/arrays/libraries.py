@@ -49,6 +49,13 @@ def is_masked(x: object, /) -> bool:
     return "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray)
 
 
+def is_sparse(x: Array, /) -> bool:
+    """Tell a torch tensor whose values do not lie at strides: sparse, or nested."""
+    return library(x) == "torch" and (
+        x.is_nested or x.layout is not sys.modules["torch"].strided
+    )
+
+
 def library(*arrays: Array) -> str:
     """Name the one library that the arrays belong to.
 
@@ -71,6 +78,8 @@ def _recognize(x: Array) -> str:
         raise ArgumentTypeError(
             f"expected an array but got {type(x).__name__}; numpy.asarray makes one"
         )
+    if is_masked(x):
+        raise ArgumentTypeError("the mask of a MaskedArray would be lost; fill it")
     known = [name for name, recognizes in _RECOGNIZERS.items() if recognizes(x)]
     name = known[0] if known else compat.array_namespace(x).__name__
     _library_of_class[type(x)] = name

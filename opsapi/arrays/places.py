@@ -13,7 +13,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opsapi.arrays.dtypes import INT16, Spec, dtype_of, is_bfloat16
-from opsapi.arrays.libraries import TRACED, Array, library, module, native_dtype
+from opsapi.arrays.libraries import (
+    TRACED,
+    Array,
+    is_sparse,
+    library,
+    module,
+    native_dtype,
+)
 from opsapi.errors import ArgumentTypeError
 
 
@@ -105,6 +112,8 @@ def move(x: Array, place: Place, /) -> Array:
         return np.asarray(x) if place == HOST else x
     if source.library == TRACED:
         raise ArgumentTypeError("a traced array has no values yet; use opsapi.ops")
+    if is_sparse(x):
+        raise ArgumentTypeError("expected a dense array but got a sparse or nested one")
     dtype = dtype_of(x)
     if is_bfloat16(dtype):  # The libraries exchange it only as bits.
         bits = move(x.view(native_dtype(source.library, INT16)), place)

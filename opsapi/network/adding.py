@@ -13,7 +13,7 @@ from opsapi.network.graph import Tensor
 from opsapi.quant import Constant, Infos, TensorInfo
 from opsapi.workloads import Descriptor
 from opsapi.workloads.descriptor import blaming
-from opsapi.workloads.operands import checked_outputs
+from opsapi.workloads.operands import checked_outputs, inferred_by
 
 if TYPE_CHECKING:
     from opsapi.network.builder import Network
@@ -40,10 +40,9 @@ def one_layer(
     *inputs: Tensor | None,
 ) -> tuple[Tensor, ...]:
     with blaming(descriptor):
-        inferred = descriptor.infer(*(x and x.info for x in inputs))
-        infos = checked_outputs(
-            descriptor, _wanted(inferred, outputs, like, quantized), inferred
-        )
+        inferred = inferred_by(descriptor, [x and x.info for x in inputs])
+        wanted = _wanted(inferred, outputs, like, quantized)
+        infos = checked_outputs(descriptor, wanted, inferred)
         if hasattr(descriptor, "check_constants"):
             descriptor.check_constants([x and _operand(net, x) for x in inputs])
     return net.append(descriptor, inputs, infos)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import Array, is_array
+from opsapi.arrays import Array, checks, is_array
 from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
 from opsapi.network import flow, garbage, variables
 from opsapi.network.adding import merged, one_layer
@@ -71,6 +71,8 @@ class Network:
         """What holds a network to `limits`, if it comes from a file."""
         self._values: dict[Tensor, Any] = {}
         self._names: set[str] = set()
+        self._ends: set[Tensor] = set()
+        """The inputs and the outputs so far, which keep their names."""
         self._open: list[str] = []
         self._initializing = self._waiting = False
         self._origin: Network | None = None
@@ -81,18 +83,32 @@ class Network:
         """Add an input."""
         if not isinstance(info, TensorInfo):
             raise ArgumentTypeError(f"an input needs a TensorInfo but got {info!r}")
-        self.inputs.append(Tensor(self, info))
-        return self.label(self.inputs[-1], name=name or info.name)
+        x = self.label(Tensor(self, info), name=name or info.name)
+        self.inputs.append(x)
+        self._ends.add(x)
+        return x
 
     def constant(
-        self, values: Any, /, info: TensorInfo | None = None, **quantization: Any
+        self,
+        values: Any,
+        /,
+        info: TensorInfo | None = None,
+        *,
+        name: str | None = None,
+        **quantization: Any,
     ) -> Tensor:
         """Add a `Constant`, or an array with the keywords that `Constant` takes.
 
         ``info`` may describe it instead. Then ``values`` may also be a function that
         returns the array, and is not called before that is needed.
         """
-        name = quantization.pop("name", info and info.name)
+        if not isinstance(info, TensorInfo | None):
+            raise ArgumentTypeError(f"info must be a TensorInfo but got {info!r}")
+        if quantization and (info or isinstance(values, Constant)):
+            raise ArgumentError(
+                f"{min(quantization)} cannot go with a Constant or a TensorInfo, which "
+                "has its own quantization"
+            )
         if info is None or not callable(values):
             if not isinstance(values, Constant):
                 values = Constant(values, **quantization)
@@ -104,7 +120,7 @@ class Network:
         tensor = Tensor(self, info, decided=True, stored=values)
         if self.budget:
             self.budget.hold(tensor)
-        return self.label(tensor, name=name)
+        return self.label(tensor, name=name or info.name)
 
     def zeros(self, info: TensorInfo, /) -> Tensor:
         """Add a constant whose stored values are all 0."""
@@ -112,13 +128,14 @@ class Network:
 
     def output(self, *tensors: Tensor, **named: Tensor) -> None:
         """Add outputs; a keyword names one."""
-        self.outputs += map(self._own, tensors)
-        for name, y in named.items():
-            y = self._own(y)
-            if y in self.inputs or y in self.outputs:  # These keep their names.
-                y = self.add(Reinterpret(), y, like=y.declared, name=name)
-            y.name, self.labels[name] = name, y
+        for name, given in (*((None, y) for y in tensors), *named.items()):
+            y = self._own(given)
+            if name is not None:
+                if y in self._ends:
+                    y = self.add(Reinterpret(), y, like=y.declared, name=name)
+                y.name, self.labels[name] = name, y
             self.outputs.append(y)
+            self._ends.add(y)
 
     def label(
         self, tensor: Tensor, /, *, name: str | None = None, index: int | None = None
@@ -127,6 +144,8 @@ class Network:
 
         Inside a node this does nothing: a branch's tensors are not the file's own.
         """
+        if name is not None:
+            checks.text("name", name)
         if not self._open:
             for key in (name, index):
                 if key is not None:
@@ -143,7 +162,10 @@ class Network:
                 f"expected a tensor, a Constant or an array but got {type(x).__name__}"
             )
         if x.network is not self and not self._sees(x.network):
-            raise ArgumentError(f"{x} belongs to another network")
+            advice = "; use the one that the function of a branch or a loop is given"
+            raise ArgumentError(
+                f"{x} belongs to another network{advice if self._waiting else ''}"
+            )
         return x
 
     def _sees(self, other: Network) -> bool:
@@ -174,6 +196,8 @@ class Network:
         a zero point.
         """
         check_descriptor("Network.add", descriptor)
+        if name is not None:
+            checks.text("name", name)
         given = [x if x is None else self._own(x) for x in inputs]
         named = {key: x if x is None else self._own(x) for key, x in named.items()}
         with blaming(descriptor):
@@ -258,6 +282,8 @@ class Network:
 
     def value(self, tensor: Tensor, /) -> Array | None:
         """Return a tensor's array if constants and shapes decide it, or else None."""
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(f"value needs a tensor but got {tensor!r}")
         return read_only(self.known(tensor)) if tensor.decided else None
 
     def known(self, tensor: Tensor, /) -> Array:
@@ -276,15 +302,15 @@ class Network:
 
     def variable(self, name: str, initial: Any, /) -> None:
         """Declare state, which starts from a constant. Declared again, it stays."""
-        variables.declare(self, name, initial)
+        variables.declare(self, checks.text("name", name), initial)
 
     def read(self, name: str, /) -> Tensor:
         """Return what a variable holds at this point."""
-        return variables.read(self, name)
+        return variables.read(self, checks.text("name", name))
 
     def assign(self, name: str, value: Any, /) -> None:
         """Let a variable hold ``value`` from here on. A new one starts from zeros."""
-        variables.assign(self, name, self._own(value))
+        variables.assign(self, checks.text("name", name), self._own(value))
 
     @contextmanager
     def initializing(self) -> Iterator[None]:
@@ -304,6 +330,7 @@ class Network:
 
         Else give those of ``otherwise``. Both may use tensors of this network too.
         """
+        flow.check_functions(len(inputs), then=then, otherwise=otherwise)
 
         def convert(net: Network, test: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
             return flow.branch(net, test, then, otherwise, given)
@@ -323,6 +350,9 @@ class Network:
         That is ``condition(net, *inputs)``; ``trips`` ends the loop too. Any further
         results of the body are stacked along a new first axis, and returned last.
         """
+        flow.check_functions(len(inputs), body=body)
+        if condition is not None:
+            flow.check_functions(len(inputs), condition=condition)
 
         def convert(net: Network, *given: Tensor) -> tuple[Tensor, ...]:
             return flow.loop(net, condition, body, given, trips)
@@ -349,6 +379,8 @@ class Network:
         net._origin = self
         if outputs is not None:
             net.outputs = list(map(self._own, outputs))
+            net._ends = {*net.inputs, *net.outputs}
+            self._ends.update(net.outputs)  # The copy shares these tensors' names.
         return net
 
     @contextmanager

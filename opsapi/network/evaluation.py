@@ -14,6 +14,7 @@ from opsapi.errors import DescriptorError, ModelError
 from opsapi.network.graph import Layer, Tensor
 from opsapi.quant import Arithmetic, Function
 from opsapi.workloads.descriptor import blaming
+from opsapi.workloads.operands import function_of
 
 
 def measures(layer: Layer) -> bool:
@@ -63,7 +64,7 @@ def bound(layer: Layer, arithmetic: Arithmetic) -> Function:
     inputs = [x and x.info for x in layer.inputs]
     outputs = [y.info for y in layer.outputs]
     with naming(layer):
-        return descriptor.bind(inputs, outputs, arithmetic.in_layer(layer.name))
+        return function_of(descriptor, inputs, outputs, arithmetic.in_layer(layer.name))
 
 
 def binder(arithmetic: Arithmetic) -> Callable[[Layer], Function]:

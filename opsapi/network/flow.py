@@ -6,6 +6,7 @@ followed as far as its conditions are known, which in a run is all the way.
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opsapi.arrays import checks
-from opsapi.errors import ArgumentError, DescriptorError, ModelError
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, ModelError
 from opsapi.network.control import If, While, holds
 from opsapi.network.counting import trips_of
 from opsapi.network.evaluation import needed
@@ -28,6 +29,17 @@ if TYPE_CHECKING:
 Tensors = tuple[Tensor, ...]
 
 MOST_UNROLLED = 64
+
+
+def check_functions(count: int, **functions: Convert) -> None:
+    """Refuse what cannot be called with a network and ``count`` tensors."""
+    for name, function in functions.items():
+        try:
+            inspect.signature(function).bind(*range(1 + count))
+        except (TypeError, ValueError) as error:
+            raise ArgumentTypeError(
+                f"{name} must be a function of a network and {count} tensor(s): {error}"
+            ) from None
 
 
 def branch(

@@ -23,19 +23,19 @@ from opsapi.arrays import (
 )
 from opsapi.backends import Choice, chosen_backends
 from opsapi.backends.base import Arrays, filled, placed
-from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError, OpsapiError
+from opsapi.errors import ArgumentError, ArgumentTypeError, ModelError
 from opsapi.files import PathLike
 from opsapi.keeping import Kept
-from opsapi.network import garbage
 from opsapi.network.builder import Network
 from opsapi.network.explaining import explained
 from opsapi.network.graph import Tensor
 from opsapi.network.instance import Instance
 from opsapi.network.instances import UNBUILDABLE, Instances, NeedsData
+from opsapi.network.opening import at_any_shape, check_named_layers, ports_of, settled
 from opsapi.network.recording import Recording
 from opsapi.network.recording.live import record
 from opsapi.network.shapes import spelled, stacked
-from opsapi.network.source import Port, Source
+from opsapi.network.source import Source
 from opsapi.network.steps import Step, flattened
 from opsapi.network.trips import checked_trips
 from opsapi.quant import Arithmetic, TensorInfo
@@ -45,7 +45,6 @@ from opsapi.workloads.selection import Prepared
 
 __all__ = ["Model"]
 
-_TRIAL_LENGTH = 960
 _MOST_OVERRIDDEN = 8
 """How many sets of optional inputs keep their own model."""
 
@@ -91,7 +90,7 @@ class Model(Executable):
         name: str = "model",
         max_trips: int | None = None,
     ) -> None:
-        self.source = source = _settled(network, outputs)
+        self.source = source = settled(network, outputs)
         profile = source.arithmetic if arithmetic is None else arithmetic
         super().__init__(str(name), Arithmetic.named(profile))
         self._backends = chosen_backends(backend)
@@ -105,7 +104,7 @@ class Model(Executable):
             "name": self.name,
             "max_trips": max_trips,
         }
-        self.input_ports, self.output_ports = _ports(source)
+        self.input_ports, self.output_ports = ports_of(source)
         self.inputs = tuple(port.info for port in self.input_ports)
         self.outputs = tuple(port.info for port in self.output_ports)
         optional = source.optional if isinstance(source, Source) else {}
@@ -133,10 +132,11 @@ class Model(Executable):
         except NeedsData:
             return
         except UNBUILDABLE as error:
-            if self._at_any_shape(error):
+            if at_any_shape(error, self.input_ports, self._instances):
                 kind = ModelError if isinstance(self.source, Source) else type(error)
                 raise kind(f"{self.name}: {error}") from None
             return
+        check_named_layers(self.arithmetic, instance.network)
         self.outputs = tuple(
             declared if y is None else replace(y, name=declared.name)
             for y, declared in zip(instance.outputs, self.outputs, strict=True)
@@ -144,20 +144,6 @@ class Model(Executable):
         dims = [port.dims for port in self.input_ports]
         if self._backends and all(d is not None and None not in d[1:] for d in dims):
             self._use(instance, instance.prepared(None), None)
-
-    def _at_any_shape(self, error: Exception) -> bool:
-        """Tell whether a failure at the declared shapes is not due to open lengths."""
-        ports = self.input_ports
-        if all(port.dims == port.info.shape for port in ports):
-            return True
-        if any(port.dims is None or None in port.dims[1:] for port in ports):
-            return False
-        shapes = (tuple(n or _TRIAL_LENGTH for n in port.dims or ()) for port in ports)
-        try:
-            self._instances.get(tuple(shapes)).check()
-        except OpsapiError as again:
-            return str(again) == str(error)
-        return False
 
     # What it is
 
@@ -282,6 +268,11 @@ class Model(Executable):
         shapes = given or tuple(info.shape for info in self.inputs)
         if samples is not None:
             samples = checks.integer("samples", samples, least=1)
+            if samples > 1 and all(s[:1] != (1,) for s in shapes):
+                raise ArgumentError(
+                    f"{self.name}: samples stack along a leading 1, but the shapes are "
+                    f"{list(shapes)}"
+                )
             shapes = tuple(stacked(s, samples) if s[:1] == (1,) else s for s in shapes)
         if state is not None and not isinstance(state, WorkingMemory):
             raise ArgumentTypeError(f"state must be a working memory, not {state!r}")
@@ -389,31 +380,3 @@ def _shape_of(x: Array | Shape) -> Shape:
 
 def _restored(file: Any, signature: str | None, options: dict[str, Any]) -> Model:
     return Model(file.open(signature), **options)
-
-
-def _settled(network: Any, outputs: Sequence[Tensor] | None) -> Network | Source:
-    if isinstance(network, Source) and outputs is None:
-        return network
-    if not isinstance(network, Network):
-        raise ArgumentTypeError(
-            f"Model needs a Network but got {type(network).__name__}; opsapi.load "
-            "opens files"
-        )
-    if outputs is not None:
-        outputs = checks.sequence("outputs", outputs, "tensors")
-    garbage.make_room()
-    network = network.snapshot(outputs)
-    if not network.outputs:
-        raise ArgumentError("the network has no outputs; add one with Network.output")
-    return network
-
-
-def _ports(source: Network | Source) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
-    if isinstance(source, Source):
-        return source.inputs, source.outputs
-
-    def port(tensor: Tensor) -> Port:
-        info = replace(tensor.declared or TensorInfo((), "float32"), name=tensor.name)
-        return Port(info, info.shape if tensor.shaped else None)
-
-    return tuple(map(port, source.inputs)), tuple(map(port, source.outputs))

@@ -28,7 +28,10 @@ class Arithmetic:
     layers: Mapping[str, Mapping[str, Rule]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        layers = {name: _checked(rules) for name, rules in self.layers.items()}
+        layers = {
+            checks.text("layer", name): _checked(rules)
+            for name, rules in self.layers.items()
+        }
         object.__setattr__(self, "rules", _checked(self.rules))
         object.__setattr__(self, "layers", MappingProxyType(layers))
 

@@ -27,7 +27,6 @@ from opsapi.arrays import (
     move,
     quietly,
 )
-from opsapi.arrays.libraries import is_masked
 from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 from opsapi.quant.coding import Coding
 
@@ -226,8 +225,6 @@ def _frozen(values: Array) -> bool:
 
 
 def _on_host(values: Any) -> Array:
-    if is_masked(values):
-        raise ArgumentTypeError("the mask of a MaskedArray would be lost; fill it")
     try:
         return move(values, HOST) if is_array(values) else np.asarray(values)
     except ValueError as error:

@@ -10,8 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
+from threading import Lock
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeAlias
+from weakref import WeakKeyDictionary
 
 from opsapi import limits
 from opsapi.arrays import (
@@ -29,7 +31,7 @@ from opsapi.arrays import (
     place_of,
     streams,
 )
-from opsapi.arrays.libraries import is_masked
+from opsapi.arrays.libraries import is_masked, is_sparse
 from opsapi.arrays.places import overlapping, unwritable, zeros
 from opsapi.backends.base import Arrays
 from opsapi.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
@@ -54,8 +56,8 @@ def declined(inputs: Arrays, out: Any, scratch: Array) -> None:
 class WorkingMemory:
     """One caller's own buffers, and on a GPU its own stream.
 
-    Write into ``inputs`` in place, execute, and read ``outputs``. Two calls must not
-    use the same memory at once.
+    Write into ``inputs`` in place, execute, and read ``outputs``. It serves one call
+    at a time: `execute` refuses a second, and those of `execute_async` take turns.
     """
 
     inputs: Arrays
@@ -67,6 +69,7 @@ class WorkingMemory:
     _attempt: Attempt
     _state: dict[str, Array] = field(default_factory=dict)
     _initial: dict[str, Array] = field(default_factory=dict)
+    _in_use: Lock = field(default_factory=Lock)
 
     @property
     def state(self) -> Mapping[str, Array]:
@@ -116,10 +119,8 @@ class Executable(ABC):
         this at once. With ``memory`` and no inputs, it runs on ``memory.inputs`` into
         ``memory.outputs``.
         """
-        attempt, scratch = self._attempt, None
         if memory is not None:
             self._check_memory(memory)
-            attempt, scratch = memory._attempt, memory.scratch
             if not (inputs or named):
                 inputs = memory.inputs
                 out = memory.outputs or None if out is None else out
@@ -130,11 +131,13 @@ class Executable(ABC):
                 return other.execute(*inputs, out=out, **named)
             inputs = self._in_order(inputs, named)
         try:
-            if not _profiles:
-                results = attempt(inputs, out, scratch)
-                if results is not None:
-                    return results
-            return self._execute(self._in_order(inputs, {}), out, memory)
+            if memory is None:
+                quick = None if _profiles else self._attempt(inputs, out, None)
+                return quick or self._execute(self._in_order(inputs, {}), out, None)
+            with memory._in_use:
+                scratch = memory.scratch
+                quick = None if _profiles else memory._attempt(inputs, out, scratch)
+                return quick or self._execute(self._in_order(inputs, {}), out, memory)
         except MemoryError as error:
             raise OutOfMemoryError.of(self.name, error) from None
 
@@ -187,10 +190,13 @@ class Executable(ABC):
         memory: WorkingMemory | None = None,
         **named: Array,
     ) -> Future[Arrays]:
-        """Run `execute` in another thread. Leave the arrays alone until it is done."""
+        """Run `execute` in another thread. Leave the arrays alone until it is done.
+
+        Calls with the same ``memory`` run one after another, in the order given.
+        """
         places = set(map(place_of, _arrays_in([*inputs, named, out])))
-        for_call = memory._prepared if type(memory) is WorkingMemory else self._latest
-        if for_call:
+        own = memory if type(memory) is WorkingMemory else None
+        if for_call := own._prepared if own else self._latest:
             places.add(for_call.runner.place)
         handovers = list(map(streams.handover, places))
 
@@ -200,7 +206,7 @@ class Executable(ABC):
                     stack.enter_context(handover)
                 return self.execute(*inputs, out=out, memory=memory, **named)
 
-        return _background().submit(run)
+        return (_queue_of(own) if own else _background()).submit(run)
 
     def _memory(
         self, prepared: Prepared, inputs: Sequence[Spec], outputs: Sequence[Spec]
@@ -226,6 +232,11 @@ class Executable(ABC):
         if not isinstance(memory, WorkingMemory) or memory._owner != self.id:
             raise ArgumentError(
                 f"{self.name}: memory must come from its own working_memory()"
+            )
+        if memory._in_use.locked():
+            raise ArgumentError(
+                f"{self.name}: another call is using this memory; give each thread a "
+                "working_memory() of its own"
             )
 
     def _check(
@@ -268,6 +279,8 @@ def _wrong_type(x: Any, info: TensorInfo) -> str | None:
     """Say what ``x`` is, if it is no array of the described type."""
     if not is_array(x) or is_masked(x):
         return type(x).__name__
+    if is_sparse(x):
+        return "a sparse or nested tensor"
     if library(x) == TRACED:
         return "a traced array; under jit, use opsapi.ops"
     try:
@@ -285,5 +298,16 @@ def _background() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="opsapi")
 
 
-# A child process has the executor, but none of its threads.
+_queues: WeakKeyDictionary[WorkingMemory, ThreadPoolExecutor] = WeakKeyDictionary()
+
+
+def _queue_of(memory: WorkingMemory) -> ThreadPoolExecutor:
+    """Return the one thread that runs a memory's calls, and ends when it is dropped."""
+    return _queues.get(memory) or _queues.setdefault(
+        memory, ThreadPoolExecutor(1, thread_name_prefix="opsapi")
+    )
+
+
+# A child process has the executors, but none of their threads.
+os.register_at_fork(after_in_child=_queues.clear)
 os.register_at_fork(after_in_child=_background.cache_clear)

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from opsapi.errors import ArgumentError, ArgumentTypeError
-from opsapi.quant import Infos, TensorInfo
+from opsapi.arrays import TRACED, Array, Spec, dtype_of, is_array, library
+from opsapi.errors import ArgumentError, ArgumentTypeError, DescriptorError, TraceError
+from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
 from opsapi.workloads.descriptor import Descriptor
 
 
@@ -45,6 +46,14 @@ def in_order(descriptor: Descriptor, inputs: Any, kinds: tuple[type, ...]) -> li
     return operands
 
 
+def inferred_by(descriptor: Descriptor, inputs: Sequence[Any]) -> Infos:
+    inferred = descriptor.infer(*inputs)
+    listed = isinstance(inferred, tuple | list)
+    if not (listed and all(isinstance(y, TensorInfo) for y in inferred)):
+        raise ArgumentError(f"infer must return a tuple of TensorInfo, not {inferred}")
+    return inferred
+
+
 def checked_outputs(descriptor: Descriptor, given: Any, inferred: Infos) -> Infos:
     if given is None:
         return inferred
@@ -64,3 +73,40 @@ def checked_outputs(descriptor: Descriptor, given: Any, inferred: Infos) -> Info
                 "Quantize and Dequantize change types"
             )
     return given
+
+
+def function_of(
+    descriptor: Descriptor, inputs: Any, outputs: Infos, arithmetic: Arithmetic
+) -> Function:
+    """Bind a descriptor. A user's own is held to the outputs that it described."""
+    function = descriptor.bind(inputs, outputs, arithmetic)
+    if type(descriptor).__module__.startswith("opsapi."):
+        return function
+    if not callable(function):
+        raise ArgumentError(f"bind must return a function, not {function!r}")
+    wanted = ", ".join(str(y.spec) for y in outputs)
+
+    def checked(*arrays: Array) -> tuple[Array, ...]:
+        try:
+            results = function(*arrays)
+        except TypeError as error:
+            if type(error) is TypeError and TRACED in map(library, arrays):
+                raise TraceError.of(error, f"When {descriptor} is compiled") from error
+            raise
+        if (got := _listed(results)) != wanted:
+            raise DescriptorError(
+                f"{descriptor}: its function must return a tuple of {wanted}, as "
+                f"described, but gave {got}"
+            )
+        return tuple(results)
+
+    return checked
+
+
+def _listed(results: Any) -> str:
+    if not isinstance(results, tuple | list):
+        return "a bare array" if is_array(results) else repr(results)
+    return ", ".join(
+        str(Spec(tuple(y.shape), dtype_of(y))) if is_array(y) else repr(y)
+        for y in results
+    )

@@ -14,7 +14,7 @@ from opsapi.backends import (
     Runner,
     default_backend,
 )
-from opsapi.errors import BackendError
+from opsapi.errors import ArgumentTypeError, BackendError
 from opsapi.keeping import Kept
 
 
@@ -39,6 +39,11 @@ def first_willing(task: Task, label: str, preferences: Sequence[Backend]) -> Pre
         except BackendError as error:
             refusals.append(f"backend {backend.name!r} declined: {error}")
         else:
+            if not isinstance(runner, Runner):
+                raise ArgumentTypeError(
+                    f"backend {backend.name!r} must prepare a Runner, such as an "
+                    f"EagerRunner, but gave {runner!r}"
+                )
             return Prepared(backend, runner, tuple(refusals))
     raise BackendError(f"{label} cannot run: {'; '.join(refusals)}")
 

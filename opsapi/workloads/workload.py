@@ -17,7 +17,13 @@ from opsapi.errors import (
 from opsapi.quant import Arithmetic, Constant, Infos, TensorInfo
 from opsapi.workloads.descriptor import Descriptor, blaming
 from opsapi.workloads.execution import Executable, WorkingMemory
-from opsapi.workloads.operands import check_descriptor, checked_outputs, in_order
+from opsapi.workloads.operands import (
+    check_descriptor,
+    checked_outputs,
+    function_of,
+    in_order,
+    inferred_by,
+)
 from opsapi.workloads.selection import Prepared, Selection, first_willing
 
 __all__ = ["Support", "Workload", "supports"]
@@ -72,10 +78,11 @@ class Workload(Executable):
             infos: list[Any] = [
                 x.info if isinstance(x, Constant) else x for x in operands
             ]
-            outputs = checked_outputs(descriptor, outputs, descriptor.infer(*infos))
+            inferred = inferred_by(descriptor, infos)
+            outputs = checked_outputs(descriptor, outputs, inferred)
             if hasattr(descriptor, "check_constants"):
                 descriptor.check_constants(operands)
-            function = descriptor.bind(infos, outputs, profile.in_layer(name))
+            function = function_of(descriptor, infos, outputs, profile.in_layer(name))
         super().__init__(name, profile)
         present = [x for x in operands if x is not None]
         self.inputs = tuple(x for x in present if isinstance(x, TensorInfo))

@@ -69,7 +69,11 @@ def test_a_refused_layer_leaves_nothing_behind():
             ArgumentError,
             "trips",
         ),
-        (lambda net, x: net.branch(x, None, None), ArgumentError, "one value"),
+        (
+            lambda net, x: net.branch(x, lambda _: x, lambda _: x),
+            ArgumentError,
+            "one value",
+        ),
         (lambda net, x: Model(net), ArgumentError, "no outputs"),
     ],
 )
@@ -291,3 +295,37 @@ def test_a_loop_that_cannot_be_built_says_why():
     ):
         with pytest.raises(ArgumentError, match=message):
             net.loop(condition, lambda net, x: x, start, trips=2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda net, x: net.loop(None, 3, x, trips=2), "body must be a function"),
+        (lambda net, x: net.loop(None, lambda x: x, x, trips=2), "a network and 1"),
+        (lambda net, x: net.loop(x, lambda net, x: x, x), "condition must be"),
+        (lambda net, x: net.branch(x, lambda net: x, None), "otherwise must be"),
+        (lambda net, x: net.value(ONE), "needs a tensor"),
+        (lambda net, x: net.add(ADD, x, x, name=3), "must be a string"),
+        (lambda net, x: net.input(X, name=["x"]), "must be a string"),
+        (lambda net, x: net.variable(["sum"], ONE), "must be a string"),
+        (lambda net, x: net.constant(ONE, 0.5), "must be a TensorInfo"),
+        (lambda net, x: net.constant(Constant(codes()), scale=2), "own quantization"),
+        (lambda net, x: net.constant(codes(), X, scale=2), "own quantization"),
+    ],
+)
+def test_a_mistake_in_building_is_named(mistake, message):
+    net = Network()
+    x = net.input(floats(1))
+    with pytest.raises((ArgumentError, ArgumentTypeError), match=message):
+        mistake(net, x)
+    assert (net.inputs, net.layers) == ([x], [])
+
+
+def test_naming_an_output_leaves_an_earlier_model_alone():
+    net = Network()
+    x = net.input(floats(1))
+    y = net.add(ADD, x, x, name="first")
+    model = Model(net, outputs=[y])
+    net.output(second=y)
+    assert model.using(backend="numpy").outputs[0].name == "first"
+    assert Model(net).outputs[0].name == "second"

@@ -492,3 +492,33 @@ def test_an_activation_joins_its_layer_across_any_number_of_moves():
     net.output(net.add(w.Activation(function="relu"), x))
     small = opsapi.quantize(Model(net, backend="numpy"), np.float32([[-1, 1]]))
     assert small.network.layers[1].descriptor.activation == "relu"
+
+
+def test_a_rule_that_no_layer_would_follow_is_refused():
+    def profile(layer):
+        rule = quant.ShortMultiplier()
+        return opsapi.Arithmetic.named("litert").derive(layer=layer, convolution=rule)
+
+    with pytest.raises(opsapi.ArgumentError, match="did you mean 'conv'"):
+        Model(classifier(), arithmetic=profile("convv"))
+    with pytest.raises(opsapi.ArgumentError, match="no quantized layer"):
+        Model(running_sum(), arithmetic=profile("ElementwiseBinary_0"))
+    with pytest.raises(opsapi.ArgumentTypeError, match="layer must be a string"):
+        profile(0)
+    recording = Model(classifier(), arithmetic=profile("conv")).record(codes())
+    for layer in map(recording.layer, ("conv", "twice")):
+        for alone in layer.model, layer.workload:
+            (y,) = alone(backend="numpy", name="alone").execute(*layer.arguments)
+            assert_array_equal(y, layer.output)
+
+
+def test_calls_in_the_background_take_turns_on_a_memory():
+    model = Model(running_sum(), backend="numpy")
+    memory, ones = model.working_memory(), np.ones((1, 2), "f4")
+    futures = [model.execute_async(ones, memory=memory) for _ in range(500)]
+    assert [future.result()[0][0, 0] for future in futures] == list(range(11, 511))
+
+
+def test_samples_that_cannot_be_stacked_are_refused():
+    with pytest.raises(opsapi.ArgumentError, match="leading 1"):
+        Model(running_sum(), backend="numpy").working_memory((2, 2), samples=3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -78,7 +78,9 @@ class RecordedLayer(LayerValues):
         inputs = self._free()
         if not all(x.shaped for x in inputs):
             raise ArgumentError(f"{self} cannot stand alone: its shapes depend on data")
-        return between(inputs, self.node.outputs, self.recording.arithmetic)
+        net = between(inputs, self.node.outputs, self.recording.arithmetic)
+        net.arithmetic = replace(net.arithmetic.in_layer(self.node.name), layers={})
+        return net
 
 
 def _is_one_layer(net: Network) -> bool:
