@@ -182,3 +182,13 @@ for k in range(60):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(python, [code] * 3))
     assert 0 < len(list(folder.iterdir())) <= 4 + 3
+
+
+def test_a_pipe_in_an_entrys_place_is_not_waited_for(folder):
+    cache.write("name", b"first")
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    os.mkfifo(entry, 0o600)
+    assert cache.read("name") is None
+    cache.write("name", b"second")
+    assert cache.read("name") == b"second"

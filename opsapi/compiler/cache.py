@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -71,9 +72,12 @@ def read(name: str) -> bytes | None:
     """Return an entry, if it is whole, and nobody but this user could have made it."""
     if not (folder := directory()):
         return None
-    with suppress(OSError), open(folder / f"{name}{_SUFFIX}", "rb") as file:
+    path = folder / f"{name}{_SUFFIX}"
+    with suppress(OSError), open(path, "rb", opener=_without_waiting) as file:
         status = os.fstat(file.fileno())
         if status.st_uid != os.getuid() or status.st_mode & 0o022:
+            return None
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
             return None
         checksum, contents = file.read(32), file.read()
         if checksum == _checksum(name, contents):
@@ -81,6 +85,11 @@ def read(name: str) -> bytes | None:
                 os.utime(file.fileno())  # What is in use is trimmed last.
             return contents
     return None
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    """Open a file. Were it a named pipe, that would else wait for a writer."""
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def write(name: str, contents: bytes) -> None:

@@ -23,7 +23,7 @@ def known_value(node: Node, ranges: Ranges) -> Node | None:
         values = graph.compact(node)
         bits = values.view(f"u{values.itemsize}")
         return (
-            constant(values.flat[0])
+            constant(values[(0,) * values.ndim])
             if bits.size > 1 and bits.min() == bits.max()
             else None
         )
