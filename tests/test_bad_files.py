@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from functools import partial
 
 import numpy as np
@@ -160,3 +161,33 @@ def test_the_fuzzer_sees_each_kind_of_fault(tmp_path):
     found = caps.reports(range(5), made.__getitem__, 0.5, tmp_path / "stack")
     outcomes = [report.outcome for report in found]
     assert outcomes == ["result", "exception", "crash", "hang", "refused"]
+
+
+def test_a_manifest_that_repeats_a_layer(recording):
+    manifest = json.loads((path := recording / "manifest.json").read_text())
+    manifest["layers"] *= 2
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(ArgumentError, match="one position"):
+        opsapi.load_recording(recording)
+
+
+@pytest.mark.parametrize("unit", ["/* ", "[1]="])
+def test_a_vast_line_is_read_once(unit, tmp_path):
+    (path := tmp_path / "board.txt").write_text(unit * 100_000 + " z")
+    with pytest.raises(ArgumentError, match=r"board\.txt"):
+        readers.read_dump(path)
+
+
+@pytest.mark.parametrize(
+    "method, cause",
+    [(zipfile.ZIP_BZIP2, "with deflate"), (zipfile.ZIP_DEFLATED, "FREE_VALUES")],
+)
+def test_an_archive_is_not_expanded_without_end(method, cause, tmp_path):
+    header = {"descr": "|i1", "shape": (2**32,), "fortran_order": False}
+    with (
+        zipfile.ZipFile(path := tmp_path / "board.npz", "w", method) as archive,
+        archive.open("output.npy", "w") as member,
+    ):
+        np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ArgumentError, match=cause):
+        readers.read_dump(path)

@@ -50,6 +50,11 @@ class Stored:
             header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
             self.shape, self._by_columns, self._dtype = header(file)
 
+    @property
+    def nbytes(self) -> int:
+        """What its header claims, which a compressed file may make true."""
+        return math.prod(self.shape) * self._dtype.itemsize
+
     def whole(self) -> Array:
         if self._whole is None:
             with parsing(self._path):
@@ -81,8 +86,18 @@ def opened_arrays(path: PathLike, /) -> Iterator[dict[str, Stored]]:
             return
         with parsing(path):
             archive = zipfile.ZipFile(file)
+            _check_members(archive, path)
             members = {name: archive.open(name) for name in archive.namelist()}
         yield {k.removesuffix(".npy"): Stored(v, path) for k, v in members.items()}
+
+
+def _check_members(archive: zipfile.ZipFile, path: PathLike) -> None:
+    """Refuse what can expand more than deflate's thousand times."""
+    members = archive.infolist()
+    if {x.compress_type for x in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ArgumentError(f"{path} is not compressed as NumPy does it, with deflate")
+    if sum(x.compress_size for x in members) > Path(path).stat().st_size:
+        raise ArgumentError(f"{path} is damaged: its arrays overlap or are cut short")
 
 
 def read_arrays(path: PathLike, /) -> dict[str, Array]:

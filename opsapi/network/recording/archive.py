@@ -138,7 +138,7 @@ def load_recording(folder: PathLike, /) -> Archive:
         archive = Archive(manifest, arrays)
         for name, info in archive.infos.items():
             arrays[name] = _array(folder / f"{name}.npy", info)
-        for position in archive.positions:
+        for position in dict.fromkeys(archive.positions):
             archive.layer(position)
         _check_types(manifest)
         archive.outputs  # noqa: B018 (It must be readable too.)
@@ -185,6 +185,10 @@ def _check_types(manifest: Mapping[str, Any]) -> None:
     for value, kind in typed:
         if not isinstance(value, kind):
             raise TypeError(f"{value!r} is of the wrong type")
+    if len({layer["position"] for layer in manifest["layers"]}) < len(
+        manifest["layers"]
+    ):
+        raise ValueError("two layers have one position")
 
 
 def _files(folder: Path, encoding: str) -> set[str]:

@@ -17,7 +17,7 @@ _DECORATIONS = re.compile(
     r"\x1b\[[\d;?]*[A-Za-z]|array\((?=\[)|\],\s*(?:shape=\([\d, ]*\),\s*)?dtype=\w+\)"
     r"|\Asep=."
 )
-_C_COMMENT = re.compile(r"/\*((?:[^*]|\*(?!/))*+)\*/")
+_C_COMMENT = re.compile(r"/\*((?:[^*]|\*(?!/))*+)(\*/)?")
 # What Tera Term, minicom, Arduino, Zephyr and ESP-IDF put before each line.
 _STAMP = re.compile(
     r"\[[\w /.-]*\d:\d\d[\d:., ]*\] ?(?:<\w+> [\w.]+: )?"
@@ -29,7 +29,7 @@ _ADDRESS = re.compile(
     r"@([\da-f]+)|\[(\d+)\] *[:=]|(\d[\da-fx]*)(?: <[^>]*>)?:", re.IGNORECASE
 )
 _DECLARATION = re.compile(r"\b(\w+) *(?:\[[\w *+]*\] *)+[\w ()]*= *(\{.*|)$")
-_ELEMENT = re.compile(r"(.*?) ?\[ *(\d+)\] *[:=] *([^\s,;{]+)[,;]?")
+_ELEMENT = re.compile(r"(.*?) ?\[ *(\d+)\] *[:=] *([^\s,;{=:]++)[,;]?")
 _ASIDES = (
     r"""\([^()]*\)|\w+=[^\s:]+|[1-9]\d*(?:x\d+)+|[\s"']"""
     r"|(?i:outputs?|out|data|values|tensor|scores|hex|u?int\d+(?:_t)?|float\d*)\b"
@@ -71,6 +71,8 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their numbers."""
 
     def as_remarks(comment: re.Match[str]) -> str:
+        if not comment[2]:  # It never ends, and so nor does any later one.
+            return comment[0]
         alone = text[comment.end() : comment.end() + 1] in ("\n", "")
         first, *others = comment[1].split("\n")
         return (f" // {first}" if alone else " ") + "\n" * len(others)

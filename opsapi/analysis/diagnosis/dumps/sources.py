@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsapi import limits
 from opsapi.analysis.diagnosis.dumps import numbers, printed
 from opsapi.analysis.diagnosis.dumps.dumped import Dumped
 from opsapi.analysis.diagnosis.dumps.labels import ADVICE, Labels, is_generic, title
 from opsapi.analysis.diagnosis.dumps.rows import Block
 from opsapi.arrays import HOST, Array, is_array, is_float, move
-from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, read_arrays
+from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, opened_arrays
 from opsapi.data.inputs import about
 from opsapi.data.slots import dimensions
 from opsapi.errors import ArgumentError, ArgumentTypeError
@@ -136,17 +138,38 @@ class _Reader:
         if suffix in RAW_SUFFIXES:
             yield _Piece(str(path), labels, path.read_bytes(), alone)
         elif suffix in ARRAY_SUFFIXES:
-            arrays = read_arrays(path)
-            for name, x in arrays.items():
-                origin = f"{path}, {name!r}" if suffix == ".npz" else str(path)
-                if len(arrays) == 1:
-                    yield _Piece(origin, given or (name, path.stem), x, alone)
-                else:
-                    yield _Piece(origin, (name,), x, alone=False)
+            yield from self._arrays(path, given, alone)
         elif suffix in _HEX_SUFFIXES and (x := self._memory(path, labels)) is not None:
             yield _Piece(str(path), labels, x, alone)
         else:
             yield from self._text(path, given, alone)
+
+    def _arrays(
+        self, path: Path, given: tuple[str | int, ...], alone: bool
+    ) -> Iterator[_Piece]:
+        zipped = path.suffix.lower() == ".npz"
+        with opened_arrays(path) as arrays:
+            for name, stored in arrays.items():
+                origin = f"{path}, {name!r}" if zipped else str(path)
+                if (
+                    stored.nbytes > limits.FREE_VALUES
+                    and stored.nbytes > self._largest()
+                ):
+                    raise ArgumentError(
+                        f"{origin}: its {stored.nbytes:,} bytes are too many for any "
+                        f"tensor of the model, and {limits.over('FREE_VALUES')}"
+                    )
+                if len(arrays) == 1:
+                    labels = given or (name, path.stem)
+                    yield _Piece(origin, labels, stored.whole(), alone)
+                else:
+                    yield _Piece(origin, (name,), stored.whole(), alone=False)
+
+    def _largest(self) -> int:
+        """The bytes of the model's largest tensor, in the widest type."""
+        net = self.network
+        tensors = (*net.inputs, *net.labels.values(), *net.producers)
+        return 8 * max((math.prod(x.shape) for x in tensors if x.shaped), default=0)
 
     def _memory(self, path: Path, labels: tuple[str | int, ...]) -> Array | None:
         with about(path):
