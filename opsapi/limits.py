@@ -13,6 +13,8 @@ from opsapi.errors import ArgumentError, OutOfMemoryError
 
 VALUES = 2**31 - 1
 """Values of a computed tensor."""
+AXES = 32
+"""Axes of a tensor. Operators add axes of their own, and NumPy has 64 at most."""
 GROWTH = 4096
 """Values of a computed tensor, for each byte of the files and value of the inputs."""
 FREE_VALUES = 2**26
@@ -37,11 +39,22 @@ OPERATIONS = 500_000
 """Array operations in a function that is compiled."""
 
 _MEETINGS = 256
+_TENSORS_OF_A_LAYER = 8
 
 
 def extent(shape: tuple[int, ...], /) -> int:
     """Count values. An empty axis counts as 1, since the others still cost time."""
     return math.prod(filter(None, shape))
+
+
+def as_layers(tensors: int, /) -> int:
+    """Return how many of `LAYERS` an operator counts as, that takes and gives these."""
+    return max(tensors // _TENSORS_OF_A_LAYER, 1)
+
+
+def check_axes(count: int, /) -> None:
+    if count > AXES:
+        raise ArgumentError(f"a tensor has {count:,} axes, {over('AXES')}")
 
 
 def check_table(*shape: int) -> None:
@@ -58,6 +71,7 @@ def most_values(grown: int, /) -> int:
 
 
 def check_values(shape: tuple[int, ...], most: int) -> None:
+    check_axes(len(shape))
     if (count := extent(shape)) > most:
         excess = over("VALUES") if count > VALUES else over("GROWTH", most)
         raise ArgumentError(f"a tensor of shape {shape} has {count:,} values, {excess}")

@@ -9,7 +9,9 @@ import pytest
 from onnx_models.building import Graph, load, parsed
 
 import opsapi
+from benchmarks import tflite_model as files
 from opsapi import BackendError, ModelError, OutOfMemoryError, limits
+from opsapi.network import passes
 
 X = np.ones((1, 1, 4, 4), np.float32)
 
@@ -47,6 +49,31 @@ VAST = {
         lambda g, x: g.MaxPool(x, kernel_shape=[2000] * 2, pads=[1999] * 4),
     ),
     "product": ("WORK", lambda g, x: g.MatMul(a := spread(g, x, 4096, 4096), a)),
+    "axes": ("AXES", lambda g, x: g.Reshape(x, ints(*[1] * 32, 16))),
+    "pieces": (
+        "LAYERS",
+        lambda g, x: g.ConcatFromSequence(
+            g.SplitToSequence(spread(g, x, 10**6)), axis=0
+        ),
+    ),
+    "stride": (
+        "FREE_VALUES",
+        lambda g, x: g.ConvTranspose(g.ReduceSum(x), X, strides=[2**31] * 2),
+    ),
+    "taps": (
+        "WORK",
+        lambda g, x: g.ConvTranspose(x, spread(g, x, 1, 1, 2000, 2000)),
+    ),
+    "turns": (
+        "WORK",
+        lambda g, x: g.RNN(
+            spread(g, x, 10**7, 1, 1), *[X[0, :, :1, :1]] * 2, hidden_size=1
+        ),
+    ),
+    "records": (
+        "FREE_VALUES",
+        lambda g, x: g.Unique(g.ConstantOfShape(ints(2, 10**6)), axis=0),
+    ),
     "determinant": ("WORK", lambda g, x: g.Det(spread(g, x, 4096, 4096))),
     "lrn": ("WORK", lambda g, x: g.LRN(spread(g, x, 1, 2**20, 1, 1), size=2**20 + 1)),
 }
@@ -188,3 +215,107 @@ def test_an_external_file_is_not_read_again_and_again(tmp_path):
     (tmp_path / "model").write_bytes(model.SerializeToString())
     with pytest.raises(ModelError, match="read over 16 times"):
         opsapi.load(tmp_path / "model")
+
+
+def calling(levels, calls, leaf="y = Neg(x)"):
+    """Write functions of which each calls the one before it several times."""
+    head = '<domain: "my", opset_import: ["": 21, "my": 1]>'
+    text = f"g (float[2] x) => (float[2] y) {{ y = my.F{levels}(x) }}"
+    text += f"{head} F0 (x) => (y) {{ {leaf} }}"
+    for k in range(levels):
+        body = " ".join(f"t{j + 1} = my.F{k}(t{j})" for j in range(calls))
+        text += f"{head} F{k + 1} (t0) => (t{calls}) {{ {body} }}"
+    return parsed(text)
+
+
+@pytest.mark.parametrize(
+    "limit, levels, leaf",
+    [
+        ("LAYERS", 14, "y = Neg(x)"),
+        ("LAYERS", 4, f"y = Sum({','.join('x' * 1000)})"),
+        ("FREE_VALUES", 4, f"y = Constant<value_floats=[{'1.0,' * 9999}1.0]>()"),
+    ],
+    ids=["calls", "operands", "bytes"],
+)
+def test_functions_are_measured_before_they_are_copied(
+    limit, levels, leaf, monkeypatch
+):
+    monkeypatch.delattr("opsapi.formats.onnx.schemas.body_of")
+    with pytest.raises(ModelError, match=limit):
+        load(calling(levels, 8, leaf))
+
+
+def test_a_subgraph_counts_its_operands_in_each_call(monkeypatch):
+    monkeypatch.setattr(limits, "LAYERS", 9)
+    x, y = (files.Tensor(np.ones(n, "f")) for n in (1, 80))
+    joined = files.Operator("CONCATENATION", [x] * 80, [y], "ConcatenationOptions")
+    with pytest.raises(ModelError, match="in all calls"):
+        opsapi.load(files.serialize([joined]))
+
+
+def test_a_shape_is_a_short_list():
+    three = onnx.numpy_helper.from_array(ints(3))
+    vast = built(lambda g, x: g.Reshape(x, g.ConstantOfShape(ints(10**7), value=three)))
+    with pytest.raises(ModelError, match="up to 128 integers"):
+        load(vast)
+
+
+def test_stored_axes_are_counted_before_they_are_multiplied():
+    model = built(lambda g, x: g.Add(x, X))
+    model.graph.initializer[0].dims[:] = [2**62] * 1000
+    with pytest.raises(ModelError, match="AXES"):
+        load(model)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize("count", ["n", "fixed"])
+def test_each_trip_of_a_loop_is_work(count, backend, monkeypatch):
+    monkeypatch.setattr(limits, "WORK", 2**20)
+    monkeypatch.setattr(limits, "_MEETINGS", 0)
+    model = parsed(f"""
+        g (int64 n, float[1000] x) => (float[1000] y) <int64 fixed = {{500}}> {{
+            y = Loop({count}, "", x) <body = b (int64 i, bool c, float[1000] v)
+                => (bool d, float[1000] w) {{ d = Identity(c)  w = Neg(v) }}>
+        }}
+    """)
+    with pytest.raises(ModelError, match=r"the loop 'y'.*WORK"):
+        load(model, backend).execute(np.array(500), np.ones(1000, "f"))
+
+
+def test_what_a_loop_stacks_is_limited(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_VALUES", 2000)
+    monkeypatch.setattr(limits, "GROWTH", 1)
+    model = load(
+        parsed("""
+        g (int64 n, float[100] x) => (float[N, 100] y) <bool go = {1}> {
+            y = Loop(n, go) <body = b (int64 i, bool c)
+                => (bool d, float[100] w) { d = Identity(c)  w = Neg(x) }>
+        }
+    """)
+    )
+    assert model.execute(np.array(20), np.ones(100, "f"))[0].shape == (20, 100)
+    with pytest.raises(ModelError, match="GROWTH"):
+        model.execute(np.array(21), np.ones(100, "f"))
+
+
+def negated(g, x, times):
+    for _ in range(times):
+        x = g.Neg(x)
+    return x
+
+
+def test_folding_counts_towards_total_memory(monkeypatch):
+    monkeypatch.setattr(limits, "WORK", 2**40)
+    vast = built(lambda g, x: negated(g, g.ConstantOfShape(ints(2**25)), 16))
+    with pytest.raises(ModelError, match="TENSORS_HELD"):
+        load(vast)
+
+
+def test_a_long_fold_is_not_repeated_for_each_use(monkeypatch):
+    g, folded, bound = Graph(), [], passes.bound
+    monkeypatch.setattr(
+        passes, "bound", lambda x, **rest: folded.append(x) or bound(x, **rest)
+    )
+    x, end = g.input(np.ones(2000, "f")), negated(g, np.ones(2000, "f"), 20)
+    (y,) = g.run(g.Sum(x, *(g.Neg(end) for _ in range(20))))
+    assert set(y) == {-19} and len(folded) == 40

@@ -21,7 +21,7 @@ class Budget:
 
     def __init__(self, stored: int, fed: int, *, running: bool = False) -> None:
         self._stored, self._fed, self._running = stored, fed, running
-        self._layers = self._work = self._held = 0
+        self._layers = self._held = self.steps = 0
         self._most = limits.most_values(limits.GROWTH * (stored + fed))
         # Constants are folded at load, when the inputs' sizes are only the file's word.
         self._most_folded = limits.most_values(max(limits.GROWTH * stored, fed))
@@ -31,6 +31,8 @@ class Budget:
 
     def spend(self, layer: Layer) -> None:
         """Count a layer, or refuse it."""
+        for x in layer.operands:
+            limits.check_axes(len(x.shape) if x.shaped else 0)
         for y in layer.outputs:
             most = self._most_folded if y.decided and not self._running else self._most
             limits.check_values(y.shape if y.shaped else (), most)
@@ -39,14 +41,26 @@ class Budget:
             self._held += _values(layer.outputs)
             self._check_held(self._held)
         else:
-            self._layers += 1
+            self._layers += limits.as_layers(len(layer.inputs) + len(layer.outputs))
+            for y in layer.outputs:  # Folding keeps all that leads to a constant.
+                if y.decided:
+                    self.hold(y)
         if self._layers > limits.LAYERS:
             raise ArgumentError(f"the model's layers are {limits.over('LAYERS')}")
 
     def work(self, steps: int) -> None:
         """Count multiply-adds and like steps, or refuse them."""
-        self._work += steps
-        limits.check_work(self._work, self._stored + self._fed)
+        self.steps += steps
+        self.check_work(self.steps)
+
+    def check_work(self, steps: int) -> None:
+        limits.check_work(steps, self._stored + self._fed)
+
+    def check_stacks(self, rows: Sequence[Tensor], trips: int) -> None:
+        """Refuse to keep a loop's ``rows`` for so many trips."""
+        for row in rows:
+            limits.check_values((trips, *row.shape), self._most)
+        self._check_held(trips * _values(rows))
 
     def hold(self, constant: Tensor) -> None:
         """Count a constant that is too large to have been stored: a table, or zeros."""
@@ -75,5 +89,5 @@ def _values(tensors: Iterable[Tensor]) -> int:
 
 def _work(layer: Layer) -> int:
     descriptor, written = layer.descriptor, _STEPS_OF_A_VALUE * _values(layer.outputs)
-    count = getattr(descriptor, "multiply_adds", getattr(descriptor, "steps", None))
+    count = getattr(descriptor, "steps", getattr(descriptor, "multiply_adds", None))
     return written + (count(*(x and x.info for x in layer.inputs)) if count else 0)

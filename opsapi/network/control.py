@@ -15,7 +15,7 @@ import numpy as np
 from opsapi.arrays import HOST, Array, move
 from opsapi.network.deferring import Deferred
 from opsapi.network.graph import Layer, Tensor, Value
-from opsapi.network.trips import counted
+from opsapi.network.trips import TripCost, counted
 from opsapi.quant import Arithmetic, Function
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class While:
     body: Network
     trips: int | None
     captures: tuple[Tensor, ...]
+    cost: TripCost | None = None
 
     def controlling(
         self, layer: Layer, arithmetic: Arithmetic, prepare: Prepare
@@ -87,7 +88,10 @@ class While:
             assert body is not None
             carried, captured, trips = arrays[:count], arrays[count:], 0
             rows: list[list[Array]] = [[] for _ in self.body.outputs[count:]]
-            with counted(layer.name, self.body.max_trips, rebuilt=rebuilt) as trip:
+            most = self.body.max_trips
+            if self.cost and test is None and (sure := self.trips or 0) <= most:
+                self.cost.check(layer.name, sure, sure * self.cost.steps)
+            with counted(layer.name, most, rebuilt=rebuilt, cost=self.cost) as trip:
                 while trips != self.trips and (
                     test is None or holds(*test(*carried, *captured))
                 ):

@@ -19,7 +19,7 @@ from opsapi.network.control import If, While, holds
 from opsapi.network.counting import trips_of
 from opsapi.network.evaluation import needed
 from opsapi.network.graph import Convert, Tensor, Undecided, as_tensors
-from opsapi.network.trips import counted
+from opsapi.network.trips import TripCost, counted
 from opsapi.quant import TensorInfo
 from opsapi.workloads import Stack
 
@@ -113,6 +113,8 @@ def _while_layer(
     inputs: Tensors,
     trips: int | None,
 ) -> Tensors:
+    budget = net.budget
+    before = budget.steps if budget else 0
     step, *test = _inner(net, [body, condition] if condition else [body], inputs)
     count, last = len(inputs), len(step.outputs) - len(net.state)
     if last < count:
@@ -131,7 +133,11 @@ def _while_layer(
         _check_condition(inner.outputs[0])
     captures = _captures(step, *test)
     layer = While(
-        condition=test[0] if test else None, body=step, trips=trips, captures=captures
+        condition=test[0] if test else None,
+        body=step,
+        trips=trips,
+        captures=captures,
+        cost=TripCost(budget, budget.steps - before, rows) if budget else None,
     )
     operands = (*inputs, *net.state.values(), *captures)
     if rows and (trips := trips_of(layer, operands, net.arithmetic)) is not None:

@@ -18,6 +18,8 @@ __all__ = ["simplified"]
 
 _MOST_REMEMBERED = 4096
 """The bytes of a folded constant that is kept, in case others follow from it."""
+_LONGEST_REPEATED = 16
+"""A constant that follows from more large ones than this leaves them all kept."""
 
 # These do nothing where their output is described as their input is.
 _MAY_IDLE = (
@@ -62,8 +64,8 @@ def between(
     net.inputs = [replace(x, network=net, decided=False, stored=None) for x in inputs]
     copies = dict(zip(inputs, net.inputs, strict=True))
     layers, leaves = needed(outputs, lambda x: x.decided or x in copies)
-    small: dict[Tensor, Any] = {}
-    copies |= {x: _folded(x, net, small) for x in leaves if x not in copies}
+    kept: dict[Tensor, Any] = {}
+    copies |= {x: _folded(x, net, kept) for x in leaves if x not in copies}
     for layer in sorted(layers, key=lambda layer: layer.serial):
         if _idles(layer):
             copies[layer.outputs[0]] = copies[layer.operands[0]]
@@ -77,24 +79,29 @@ def between(
     return net
 
 
-def _folded(tensor: Tensor, net: Network, small: dict[Tensor, Any]) -> Tensor:
+def _folded(tensor: Tensor, net: Network, kept: dict[Tensor, Any]) -> Tensor:
     if tensor.stored is not None:
         return replace(tensor, network=net)
-    compute = partial(_computed, tensor, net.arithmetic, small)
+    compute = partial(_computed, tensor, net.arithmetic, kept)
     if tensor.shaped:
         return replace(tensor, network=net, stored=compute)
     array, info = compute()
     return replace(tensor, network=net, declared=info, shaped=True, stored=array)
 
 
-def _computed(tensor: Tensor, arithmetic: Arithmetic, small: dict[Tensor, Any]) -> Any:
-    """Compute a constant from the ``small`` ones so far, and add those on its way."""
+def _computed(tensor: Tensor, arithmetic: Arithmetic, kept: dict[Tensor, Any]) -> Any:
+    """Compute a constant from the ones ``kept`` so far, and add some on its way."""
     new: dict[Tensor, Any] = {}
     function_of = partial(bound, arithmetic=arithmetic)
-    (result,) = evaluate([tensor], ChainMap(new, small), function_of)
+    (result,) = evaluate([tensor], ChainMap(new, kept), function_of)
+    large = {}
     for x, array in new.items():
         if x.shaped and array.nbytes <= _MOST_REMEMBERED:
-            small[x] = array.copy()  # A view would keep a large array alive.
+            kept[x] = array.copy()  # A view would keep a large array alive.
+        elif x.stored is None:
+            large[x] = array
+    if len(large) > _LONGEST_REPEATED:
+        kept |= large
     return result
 
 

@@ -94,7 +94,7 @@ def traced(layer: Layer, arithmetic: Arithmetic) -> Layer:
     """Return a loop as a `Scan` and a branch as `Both`, if they can be so."""
     descriptor: Scan | Both | None = None
     if isinstance(layer.descriptor, While) and all(y.shaped for y in layer.outputs):
-        descriptor = _scan(layer.descriptor, layer.operands, arithmetic)
+        descriptor = _scan(layer.name, layer.descriptor, layer.operands, arithmetic)
     elif isinstance(layer.descriptor, If):
         descriptor = _both(layer.descriptor, layer.operands[0], arithmetic)
     return replace(layer, descriptor=descriptor) if descriptor else layer
@@ -112,12 +112,16 @@ def spelled_out(descriptor: Any) -> Any:
     ]
 
 
-def _scan(loop: While, starts: Sequence[Tensor], arithmetic: Arithmetic) -> Scan | None:
+def _scan(
+    name: str, loop: While, starts: Sequence[Tensor], arithmetic: Arithmetic
+) -> Scan | None:
     count = len(loop.body.inputs)
     body = _whole([*loop.body.inputs, *loop.captures], loop.body.outputs, arithmetic)
     trips = body and trips_of(loop, starts, arithmetic)
     if not (body and trips) or trips > loop.body.max_trips:
         return None
+    if loop.cost:
+        loop.cost.check(name, trips, trips * loop.cost.steps)
     whole = Scan(body=body, count=count, trips=trips)
     return whole if len(_list_writes(whole)) < count else None
 

@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from opsapi import ops
+from opsapi import limits, ops
 from opsapi.arrays import Shape, checks
 from opsapi.ops.common import LAYOUTS, Layout, channel_axis
 from opsapi.ops.convolution import Convolution, depthwise_groups, layout_2d, layout_3d
 from opsapi.ops.transposed_convolution import adjoint_windows, transposed_layout
-from opsapi.ops.windowing import Padding, PerAxis, checked_padding, per_axis
+from opsapi.ops.windowing import Padding, PerAxis, Sliding, checked_padding, per_axis
 from opsapi.quant import Operator, Samples, TensorInfo
 from opsapi.workloads.descriptor import (
     FUSED_BOUNDS,
@@ -177,9 +177,7 @@ class TransposeConvolution2d(_Windowed):
 
     def product(self, x: Shape, weights: Shape) -> Product:
         order = transposed_layout(self.layout, self.weight_layout)
-        forward = adjoint_windows(
-            x, weights, self.stride, self.padding, self.output_size, self.layout, order
-        )
+        forward = self._forward(x, weights)
         gapped = self.padding == "same" and any(
             s.size < s.stride for s in forward.slides
         )
@@ -193,3 +191,18 @@ class TransposeConvolution2d(_Windowed):
         """Each pixel of the input meets each weight once, whatever the stride."""
         channels = x.shape[channel_axis(x.shape, self.layout)]
         return math.prod(x.shape) // max(channels, 1) * math.prod(weights.shape)
+
+    def steps(self, x: TensorInfo, weights: TensorInfo, *_: object) -> int:
+        """Count the zeros too: around the input, and between a long stride's taps."""
+        slides = self._forward(x.shape, weights.shape).slides
+        pairs = math.prod(weights.shape) // math.prod(s.size for s in slides)
+        filled = math.prod(max(s.stride, s.size) for s in slides)
+        limits.check_table(pairs * filled - math.prod(weights.shape))
+        each = (max(s.length, s.stride) * -(-s.size // s.stride) for s in slides)
+        return x.shape[0] * pairs * math.prod(each)
+
+    def _forward(self, x: Shape, weights: Shape) -> Sliding:
+        order = transposed_layout(self.layout, self.weight_layout)
+        return adjoint_windows(
+            x, weights, self.stride, self.padding, self.output_size, self.layout, order
+        )

@@ -58,6 +58,9 @@ def settle(descriptor: object, **values: Any) -> None:
         object.__setattr__(descriptor, name, value)
 
 
+STEPS_OF_A_TURN = 2**14
+"""The ``steps`` that each turn of a recurrence takes, however few its values."""
+
 FusedActivation: TypeAlias = Literal["none", "relu", "relu6", "relu_n1_to_1"]
 FUSED_BOUNDS: dict[str, tuple[float, float] | None] = {
     "none": None,

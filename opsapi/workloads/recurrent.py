@@ -28,7 +28,7 @@ from opsapi.ops.recurrent import (
     time_axis_of,
 )
 from opsapi.quant import Arithmetic, Function, Infos, TensorInfo
-from opsapi.workloads.descriptor import blaming, check_real, settle
+from opsapi.workloads.descriptor import STEPS_OF_A_TURN, blaming, check_real, settle
 
 __all__ = ["Lstm", "QLstm", "QuantizedLstm", "UnidirectionalSequenceLstm"]
 
@@ -88,6 +88,10 @@ class _Recurrent:
     def multiply_adds(self, x: TensorInfo, *others: TensorInfo | None) -> int:
         shapes = [w.shape for w in _named(others[2:]).values() if len(w.shape) == 2]
         return math.prod(x.shape[:-1]) * sum(map(math.prod, shapes))
+
+    def steps(self, x: TensorInfo, *others: TensorInfo | None) -> int:
+        turns = 1 if self.time_axis is None else x.shape[self.time_axis]
+        return self.multiply_adds(x, *others) + STEPS_OF_A_TURN * turns
 
     def bind(self, inputs: Infos, outputs: Infos, arithmetic: Arithmetic) -> Function:
         (x, hidden, cell), weights = inputs[:3], _named(inputs[3:])

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from opsapi import ops
 from opsapi.ops.sequences import Kind, Named
 from opsapi.quant import TensorInfo
+from opsapi.workloads.descriptor import STEPS_OF_A_TURN
 from opsapi.workloads.forwarding import Described, Forwarding, Omissible
 
 __all__ = ["Recurrence"]
@@ -46,3 +48,6 @@ class Recurrence(Forwarding):
     ) -> int:
         each = math.prod(weights.shape) + math.prod(recurrent.shape)
         return math.prod(x.shape[:2]) * each
+
+    def steps(self, x: TensorInfo, *others: Any) -> int:
+        return self.multiply_adds(x, *others) + STEPS_OF_A_TURN * x.shape[0]

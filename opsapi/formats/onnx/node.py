@@ -35,6 +35,10 @@ Results: TypeAlias = Tensor | TensorList | Sequence[Tensor | TensorList | None]
 Import: TypeAlias = Callable[["Node"], Results]
 
 
+LONGEST_SETTING = 128
+"""Two integers for each axis that an array can have."""
+
+
 class Importer(NamedTuple):
     """A function that adds a node's layers, from one opset on."""
 
@@ -173,16 +177,22 @@ class Node:
         _check_single(x)
         return self.known(x).item()
 
-    def integers(self, x: Tensor, /) -> tuple[int, ...]:
+    def integers(self, x: Tensor, /, most: int = LONGEST_SETTING) -> tuple[int, ...]:
         """Return the numbers of a `known` tensor, such as a shape or some axes."""
         if not is_integer(x.dtype) or len(x.shape) > 1:
             raise ArgumentError(f"expected a list of integers but got {x.info.spec}")
+        if x.shape and x.shape[0] > most:
+            raise ArgumentError(
+                f"expected up to {most:,} integers but got {x.shape[0]:,}"
+            )
         return tuple(self.known(x).reshape(-1).tolist())
 
-    def setting(self, name: str, k: int, /) -> tuple[int, ...] | None:
+    def setting(
+        self, name: str, k: int, /, most: int = LONGEST_SETTING
+    ) -> tuple[int, ...] | None:
         """Return integers that are an attribute in early opsets, and then an input."""
         x = self.input(k)
-        return self.attribute(name) if x is None else self.integers(x)
+        return self.attribute(name) if x is None else self.integers(x, most)
 
     # Layers
 

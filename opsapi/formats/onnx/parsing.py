@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from opsapi.formats.onnx.lists import without_sequences
 from opsapi.formats.onnx.narrow import follow_narrow_types
 from opsapi.formats.onnx.node import IMPORTERS, Importer, Node, Operator, Results
 from opsapi.formats.onnx.tensors import Tensors, ports, text
+from opsapi.formats.onnx.unfolding import check_unfolded
 from opsapi.network import Custom, Tensor
 from opsapi.workloads import Descriptor
 
@@ -30,7 +32,7 @@ _EXPANDED = Importer(Node.expand)
 class Scope(NamedTuple):
     """The version of each domain, and how many graphs and functions lie around."""
 
-    opsets: Mapping[str, int]
+    opsets: MutableMapping[str, int]
     depth: int = 0
 
     def inner(self, imports: Iterable[onnx.OperatorSetIdProto] = ()) -> Scope:
@@ -40,7 +42,7 @@ class Scope(NamedTuple):
             )
         rising = sorted(imports, key=lambda entry: entry.version)  # The highest holds.
         versions = {_domain(entry.domain): entry.version for entry in rising}
-        return Scope({**self.opsets, **versions}, self.depth + 1)
+        return Scope(ChainMap(versions, self.opsets), self.depth + 1)
 
 
 class Parser:
@@ -56,6 +58,7 @@ class Parser:
 
     def whole(self, graph: onnx.GraphProto, scope: Scope) -> Graph:
         """Check a graph that takes nothing from outside, and can run."""
+        check_unfolded(graph, self._functions)
         checked = self._graph(graph, scope)
         if self._missing:
             names = ", ".join(sorted(self._missing))
@@ -65,11 +68,9 @@ class Parser:
         return without_sequences(checked)
 
     def _graph(self, graph: onnx.GraphProto, scope: Scope) -> Graph:
-        self._count += len(graph.node)
+        self._count += len(graph.node)  # A default attribute may hold a graph too.
         if self._count > limits.LAYERS:
-            raise ModelError(
-                f"its nodes, with those of functions, are {limits.over('LAYERS')}"
-            )
+            raise ModelError(f"its nodes are {limits.over('LAYERS')}")
         constants = {text(x.name): self._tensors.dense(x) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
             constants[text(sparse.values.name)] = self._tensors.sparse(sparse)

@@ -124,6 +124,7 @@ class Tensors:
 
     def _values(self, tensor: TensorProto) -> Array:
         dtype, shape = stored_type(tensor.data_type), tuple(tensor.dims)
+        limits.check_axes(len(shape))
         if min(shape, default=0) < 0:
             raise ValueError(f"no array has shape {shape}")
         size = math.prod(shape) * dtype.itemsize

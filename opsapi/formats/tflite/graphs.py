@@ -59,6 +59,13 @@ def _on_complex(subgraph: Subgraph) -> list[Operator]:
     return [op for op in subgraph.operators if found & {*op.inputs, *op.outputs}]
 
 
+def _variables_of(subgraph: Subgraph) -> list[int]:
+    """List the variable tensors that are used, and are not inputs."""
+    used = {k for op in subgraph.operators for k in op.inputs + op.outputs}
+    own = sorted({*used, *subgraph.outputs} - {-1, *subgraph.inputs})
+    return [index for index in own if subgraph.tensors[index].variable]
+
+
 def resource_name(handle: Operator) -> str:
     container, name = handle.options.container, handle.options.shared_name or ""
     return f"{container}/{name}" if container else name
@@ -71,6 +78,7 @@ class Graph:
         self.graphs, self.subgraph = graphs, subgraph
         self._infos: dict[int, TensorInfo] = {}
         self._arrays: dict[int, Array] = {}
+        self._variables = _variables_of(subgraph)
 
     def info(self, index: int) -> TensorInfo:
         if index not in self._infos:
@@ -112,9 +120,9 @@ class Graph:
                 self._write(net, held, index, tensor)
         wanted = self.subgraph.outputs if outputs is None else outputs
         found = [self._read(net, held, index) for index in wanted]
-        for entry in self.subgraph.tensors:
-            if entry.variable and self._variable(entry.index) in net.state:
-                held[entry.index] = self._read(net, held, entry.index)
+        for index in self._variables:
+            if self._variable(index) in net.state:
+                held[index] = self._read(net, held, index)
         for index, tensor in held.items():
             net.label(tensor, name=self.info(index).name, index=index)
         return found
@@ -163,17 +171,12 @@ class Graph:
 
     def declare_variables(self, net: Network) -> None:
         """Add the variable tensors that are used to the network's state."""
-        subgraph = self.subgraph
-        used = {k for op in subgraph.operators for k in op.inputs + op.outputs}
-        for index in sorted({*used, *subgraph.outputs} - {-1, *subgraph.inputs}):
-            if subgraph.tensors[index].variable:
-                info = self.info(index)
-                # Runtimes reset int8 to its zero point, and all else to 0.
-                plain = info.dtype == np.int8 and info.axis is None
-                start = partial(
-                    np.full, info.shape, plain and info.zero_point, info.dtype
-                )
-                net.variable(self._variable(index), net.constant(start, info))
+        for index in self._variables:
+            info = self.info(index)
+            # Runtimes reset int8 to its zero point, and all else to 0.
+            plain = info.dtype == np.int8 and info.axis is None
+            start = partial(np.full, info.shape, plain and info.zero_point, info.dtype)
+            net.variable(self._variable(index), net.constant(start, info))
 
     def assign(self, net: Network, index: int, value: Tensor) -> None:
         """Update a variable tensor. Any other keeps its value."""

@@ -63,10 +63,13 @@ def _measure(
             f"subgraph {index} calls itself, or is nested {limits.over('NESTING')}"
         )
     if index not in sizes:
-        operators = graphs[index].subgraph.operators
+        subgraph = graphs[index].subgraph
+        operators = subgraph.operators
         callees = (callee for op in operators for callee in _callees(op))
         inner = (_measure(graphs, k, sizes, (*callers, index)) for k in callees)
-        sizes[index] = len(operators) + sum(inner)
+        ends = (len(x.inputs) + len(x.outputs) for x in operators)
+        own = limits.as_layers(len(subgraph.inputs) + len(subgraph.outputs)) - 1
+        sizes[index] = own + sum(map(limits.as_layers, ends)) + sum(inner)
     if sizes[index] > limits.LAYERS:
         raise ModelError(f"its operators, in all calls, are {limits.over('LAYERS')}")
     return sizes[index]

@@ -128,7 +128,7 @@ def _batched_scan(node: Node) -> Results:
     """Scan each item of a batch for its own length, and pad the results with zeros."""
     lengths, *given = node.inputs
     batch, longest = given[-1].shape[:2]
-    each, items = node.integers(lengths) if lengths else [longest] * batch, []
+    each, items = node.integers(lengths, batch) if lengths else [longest] * batch, []
     for k, length in enumerate(each):
         state, xs = _split(node, [node.add(Gather(), x, np.int64(k)) for x in given])
         xs = [sliced(node, x, [range(length), *map(range, x.shape[1:])]) for x in xs]

@@ -65,7 +65,7 @@ def _lstm(node: Node) -> Results:
         raise ArgumentError("it takes only the usual activations")
     if peepholes or node.attribute("input_forget"):
         raise ArgumentError("it takes neither peepholes nor input_forget")
-    if lengths and set(node.integers(lengths)) != {x.shape[0]}:
+    if lengths and set(node.integers(lengths, x.shape[1])) != {x.shape[0]}:
         raise ArgumentError("it takes only sequences of full length")
     runs = [_direction(node, k, reverse) for k, reverse in enumerate(directions)]
     steps, *states = zip(*runs, strict=True)

@@ -108,7 +108,7 @@ def _concat(node: Node) -> Results:
 
 @importer("Split", since=2, keeps_scales=True)
 def _split(node: Node) -> Results:
-    x, sizes = node.inputs[0], node.setting("split", 1)
+    x, sizes = node.inputs[0], node.setting("split", 1, node.outputs)
     axis, count = checks.axis(node.attribute("axis"), len(x.shape)), node.outputs
     pieces = len(sizes) if sizes else count
     if not count == pieces == node.attribute("num_outputs", count):

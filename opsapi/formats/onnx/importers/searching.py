@@ -9,6 +9,7 @@ import numpy as np
 from opsapi.arrays import FLOAT32, INT64, checks, working_type
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.node import Node, Results, importer
+from opsapi.limits import check_table
 from opsapi.ops.selected_boxes import selected_boxes
 from opsapi.workloads import Gather
 
@@ -30,6 +31,8 @@ def _compress(node: Node) -> Results:
 def _unique(node: Node) -> Results:
     x, axis = node.known(node.inputs[0]), node.attribute("axis")
     x, axis = (x.ravel(), 0) if axis is None else (x, checks.axis(axis, x.ndim))
+    if x.ndim > 1:  # NumPy makes a record of each item, with an object for each value.
+        check_table(*x.shape[:axis], *x.shape[axis + 1 :], 512)
     keys, along = x.astype(working_type(x.dtype)), axis if x.ndim > 1 else None
     _, first, inverse, counts = np.unique(keys, True, True, True, along)
     if not node.attribute("sorted"):

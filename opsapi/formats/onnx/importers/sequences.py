@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opsapi import limits
 from opsapi.arrays import INT64, Array, checks
 from opsapi.errors import ArgumentError
 from opsapi.formats.onnx.importers.movement import sliced
 from opsapi.formats.onnx.node import Item, Node, Results, TensorList, importer
-from opsapi.limits import check_table
 from opsapi.network import Tensor
 from opsapi.workloads import Concat, Stack
 
@@ -43,6 +43,11 @@ class _Pieces(Sequence[Item]):
     def __getitem__(self, k: Any) -> Any:
         return partial(self._piece, range(self.cuts[k], self.cuts[k + 1]))
 
+    def __iter__(self) -> Iterator[Item]:
+        if len(self) > limits.LAYERS:
+            raise ArgumentError(f"the sequence's pieces are {limits.over('LAYERS')}")
+        return map(self.__getitem__, range(len(self)))
+
     def _piece(self, span: range, reader: Node) -> Tensor:
         before, after = self.x.shape[: self.axis], self.x.shape[self.axis + 1 :]
         y = sliced(reader, self.x, [*map(range, before), span, *map(range, after)])
@@ -55,12 +60,12 @@ def _split(node: Node) -> Results:
     axis = checks.axis(node.attribute("axis"), len(x.shape))
     length = x.shape[axis]
     if split and split.shape:
-        sizes = node.integers(split)
+        sizes = node.integers(split, limits.LAYERS)
         if sum(sizes) != length or min(sizes, default=0) < 0:
             raise ArgumentError(f"its pieces do not make up axis {axis} of {x.shape}")
         return TensorList(_Pieces(x, axis, np.cumsum((0, *sizes)), dropped=False))
     size = checks.integer("split", node.scalar(split), least=1) if split else 1
-    check_table(length // size, 64)  # An item is as large as many numbers.
+    limits.check_table(length // size, 64)  # An item is as large as many numbers.
     cuts = np.append(np.arange(0, length, size), length)
     # ONNX ignores keepdims if there is a split, but torch's unbind gives both.
     return TensorList(_Pieces(x, axis, cuts, dropped=size == 1 and not keeps))
