@@ -229,3 +229,11 @@ def test_a_bad_node_is_refused(build, message):
     build(g, g.input(np.ones((2, 3, 4), np.float32)))
     with pytest.raises(ModelError, match=f"operator 0 .*{message}"):
         g.run()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "float32"])
+def test_shrink_compares_real_values(dtype):
+    g = Graph()
+    x = g.input(np.array([-100, -3, -2, -1, 0, 1, 2, 3, 100]).astype(dtype))
+    g.Shrink(x, lambd=1.5, bias=1.5)
+    g.check()

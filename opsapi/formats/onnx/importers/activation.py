@@ -62,6 +62,17 @@ def _hard_sigmoid(node: Node) -> Results:
     return activated(node, "bounded_relu", line, upper=1.0)
 
 
+@importer("Shrink", since=9)
+def _shrink(node: Node) -> Results:
+    """ONNX's function takes the type of ``x`` for ``-lambd``, where that may wrap."""
+    (x,), bias, bound = node.inputs, node.attribute("bias"), node.attribute("lambd")
+    y = real(node, x)
+    zero = node.constant(0, y.dtype)
+    above = compared(node, "greater", y, bound), node.binary("sub", y, bias)
+    below = compared(node, "less", y, -bound), node.binary("add", y, bias)
+    return node.cast(where(node, *below, where(node, *above, zero)), x.dtype)
+
+
 @importer("PRelu")
 def _prelu(node: Node) -> Results:
     x, slope = node.inputs
