@@ -16,12 +16,13 @@ from opsapi.arrays.dtypes import INT16, Spec, dtype_of, is_bfloat16
 from opsapi.arrays.libraries import (
     TRACED,
     Array,
+    is_array,
     is_sparse,
     library,
     module,
     native_dtype,
 )
-from opsapi.errors import ArgumentTypeError
+from opsapi.errors import ArgumentError, ArgumentTypeError
 
 
 class Place(NamedTuple):
@@ -139,6 +140,14 @@ def move(x: Array, place: Place, /) -> Array:
         if any(stride < 0 for stride in own.strides):  # On an axis of length 1.
             own = own.copy()
         return xp.asarray(own, dtype=wanted, device=place.device)
+
+
+def on_host(values: Any, /) -> Array:
+    """Return a NumPy array of a user's array of any library, list or number."""
+    try:
+        return move(values, HOST) if is_array(values) else np.asarray(values)
+    except ValueError as error:
+        raise ArgumentError(f"expected an array of numbers: {error}") from None
 
 
 def _packed(x: Array, source: Place) -> Array:

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from opsapi.arrays import HOST, Array, Shape, checks, is_array, move
+from opsapi.arrays import Array, Shape, checks, is_array
+from opsapi.arrays.places import on_host
 from opsapi.data.arrays import Stored, opened_arrays
 from opsapi.data.folders import listing
 from opsapi.data.inputs import keys_for
@@ -195,15 +196,6 @@ def _are_stacks(data: Any) -> bool:
 
 def _whole(x: Array | Stored) -> Array:
     return x.whole() if isinstance(x, Stored) else x
-
-
-def on_host(x: Any) -> Array:
-    try:
-        return np.asarray(
-            move(x, HOST) if is_array(x) and not isinstance(x, np.ndarray) else x
-        )
-    except ValueError as error:
-        raise ArgumentError(f"expected an array of numbers: {error}") from None
 
 
 def _numbers(truth: Any) -> Array:

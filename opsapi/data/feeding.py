@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from opsapi.arrays import Array
+from opsapi.arrays.places import on_host
 from opsapi.data.arrays import read_arrays
-from opsapi.data.datasets import Batch, Dataset, on_host
+from opsapi.data.datasets import Batch, Dataset
 from opsapi.data.folders import NO_CLASS
 from opsapi.data.images import Preprocessing
 from opsapi.data.inputs import Feed, is_image

@@ -10,7 +10,6 @@ import numpy as np
 
 from opsapi.arrays import (
     FLOAT32,
-    HOST,
     Array,
     DType,
     Shape,
@@ -24,9 +23,9 @@ from opsapi.arrays import (
     is_float,
     is_integer,
     limits,
-    move,
     quietly,
 )
+from opsapi.arrays.places import on_host
 from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 from opsapi.quant.coding import Coding
 
@@ -80,7 +79,7 @@ class TensorInfo:
                 )
             if scale is not None:
                 self._set_quantization(scale, zero_point, axis)
-            elif axis is not None or np.count_nonzero(_on_host(zero_point)):
+            elif axis is not None or np.count_nonzero(on_host(zero_point)):
                 raise ArgumentError("a zero_point or an axis needs a scale as well")
             else:
                 self._set(scale=None, zero_point=0, axis=None)
@@ -158,7 +157,7 @@ class TensorInfo:
         return self.coding().decode(codes)
 
     def _operand(self, x: Any) -> Array:
-        x = x if is_array(x) else _on_host(x)
+        x = x if is_array(x) else on_host(x)
         if self.axis is not None:
             back = self.axis - len(self.shape)
             if x.ndim < -back or x.shape[back] != self.shape[back]:
@@ -203,7 +202,7 @@ class Constant:
     ) -> None:
         kind = getattr(getattr(array, "dtype", None), "type", object)
         bits = 4 if kind.__name__ == "int4" else None
-        values = np.asarray(array).astype(np.int8) if bits else _on_host(array)
+        values = np.asarray(array).astype(np.int8) if bits else on_host(array)
         self.array = values if _frozen(values) else np.array(values, order="C")
         self.array.flags.writeable = False
         shape, dtype = self.array.shape, self.array.dtype
@@ -224,16 +223,9 @@ def _frozen(values: Array) -> bool:
     return isinstance(owner, bytes) and plain and not values.flags.writeable
 
 
-def _on_host(values: Any) -> Array:
-    try:
-        return move(values, HOST) if is_array(values) else np.asarray(values)
-    except ValueError as error:
-        raise ArgumentError(f"expected an array of numbers: {error}") from None
-
-
 @quietly
 def _scales(values: Any) -> tuple[float, ...]:
-    given = _on_host(values)
+    given = on_host(values)
     if given.ndim > 1 or not (is_float(given.dtype) or is_integer(given.dtype)):
         raise ArgumentTypeError(
             f"scale must be a number or a flat sequence of them but got {values!r}"
@@ -249,7 +241,7 @@ def _scales(values: Any) -> tuple[float, ...]:
 
 
 def _zero_points(values: Any, dtype: DType) -> tuple[int, ...]:
-    points = checks.integers("zero_point", np.atleast_1d(_on_host(values)))
+    points = checks.integers("zero_point", np.atleast_1d(on_host(values)))
     low, high = limits(dtype)
     for point in points:
         if not low <= point <= high:

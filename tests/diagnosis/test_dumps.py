@@ -225,8 +225,8 @@ def test_values_in_memory(dump):
         ({}, "holds no values"),
         ({99: SCORES}, "99 names no tensor"),
         ({3: VALUES[3][:, :2, :2]}, "nor its first values"),
-        ({3: [[1], [2, 3]]}, "no array of numbers"),
-        (None, "expected numbers"),
+        ({3: [[1], [2, 3]]}, "an array of numbers"),
+        (None, "a dict of those, but got NoneType"),
     ],
 )
 def test_bad_dumps_in_memory(dump, message):

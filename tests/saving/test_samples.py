@@ -179,3 +179,11 @@ def test_the_demo_runs_a_model_of_ones_own(tmp_path, monkeypatch, capsys):
     assert demo.main([str(path)]) == 0
     assert capsys.readouterr().out.count("identical") == 2
     assert demo.main([str(tmp_path / "absent.tflite")]) == 1
+
+
+def test_a_mask_on_samples_is_never_dropped():
+    model, masked = model_of((1, 4, 4, 3)), np.ma.masked_less(STACK, 0)
+    with pytest.raises(opsapi.ArgumentTypeError, match="mask"):
+        opsapi.quantize(model, masked)
+    with pytest.raises(opsapi.ArgumentTypeError, match="mask"):
+        opsapi.compare(model, model, masked)

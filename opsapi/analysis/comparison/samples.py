@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from opsapi.arrays import Array
-from opsapi.data.datasets import on_host
+from opsapi.arrays.places import on_host
 from opsapi.data.inputs import keys_for
 from opsapi.data.slots import Slot, input_order, sample_count, slots_of
 from opsapi.errors import ArgumentError, ArgumentTypeError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsapi.arrays import Array, Shape, is_array, is_float, quietly
-from opsapi.data.datasets import on_host
+from opsapi.arrays.places import on_host
 from opsapi.errors import ArgumentError, ArgumentTypeError
 from opsapi.network.model import Model
 from opsapi.network.rows import opens_first, rows_interact

@@ -16,7 +16,8 @@ from opsapi.analysis.diagnosis.dumps import numbers, printed
 from opsapi.analysis.diagnosis.dumps.dumped import Dumped
 from opsapi.analysis.diagnosis.dumps.labels import ADVICE, Labels, is_generic, title
 from opsapi.analysis.diagnosis.dumps.rows import Block
-from opsapi.arrays import HOST, Array, is_array, is_float, move
+from opsapi.arrays import Array, is_array, is_float
+from opsapi.arrays.places import on_host
 from opsapi.data.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, opened_arrays
 from opsapi.data.inputs import about
 from opsapi.data.slots import dimensions
@@ -281,10 +282,14 @@ def _all(items: Any, test: Callable[[Any], bool], count: int | None = None) -> b
 
 
 def _array(values: Any, origin: str) -> Array:
-    try:
-        return move(values, HOST) if is_array(values) else np.asarray(values)
-    except ValueError:
-        raise ArgumentTypeError(f"{origin} is no array of numbers") from None
+    with about(origin):
+        x = on_host(values)
+    if x.dtype == object:
+        raise ArgumentTypeError(
+            f"{origin} must be a path, bytes, an array or a dict of those, but got "
+            f"{type(values).__name__}"
+        )
+    return x
 
 
 def _merged(old: Dumped | None, new: Dumped) -> Dumped:
