@@ -15,7 +15,7 @@ from onnx.backend import base
 
 import opsapi
 from opsapi.arrays import Array, is_array
-from opsapi.errors import ArgumentError, OpsapiError
+from opsapi.errors import ArgumentError, ArgumentTypeError, OpsapiError
 
 __all__ = [
     "Backend",
@@ -74,6 +74,11 @@ class Backend(base.Backend):
     def prepare(
         cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any
     ) -> PreparedModel:
+        if not isinstance(model, onnx.ModelProto):
+            raise ArgumentTypeError(
+                f"prepare needs a ModelProto but got {type(model).__name__}; "
+                "opsapi.load opens files"
+            )
         if device not in _BACKENDS:
             raise ArgumentError(f"device must be 'CPU' or 'CUDA' but got {device!r}")
         options = {k: v for k, v in kwargs.items() if k not in _TEST_OPTIONS}

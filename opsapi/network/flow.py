@@ -187,6 +187,11 @@ def _inner(net: Network, converts: Sequence[Convert], inputs: Tensors) -> list[N
             given = [inner.input(replace(x.info, name=None)) for x in inputs]
             inner.state = {n: inner.input(x.info) for n, x in net.state.items()}
             results = as_tensors(convert(inner, *given))
+        if inner.outputs or len(inner.inputs) > len(given) + len(names):
+            raise ArgumentError(
+                "the function of a branch or a loop must take tensors and return "
+                "them, and not call input or output"
+            )
         inner.output(*results, *(inner.state[name] for name in names))
         built.append(inner)
     # A variable that one of them declared must be passed to all.

@@ -304,6 +304,8 @@ def test_a_loop_that_cannot_be_built_says_why():
         (lambda net, x: net.loop(None, lambda x: x, x, trips=2), "a network and 1"),
         (lambda net, x: net.loop(x, lambda net, x: x, x), "condition must be"),
         (lambda net, x: net.branch(x, lambda net: x, None), "otherwise must be"),
+        (lambda net, x: net.loop(None, lambda n: n.input(X), trips=1), "not call"),
+        (lambda net, x: net.loop(None, lambda n: n.output(x), trips=1), "not call"),
         (lambda net, x: net.value(ONE), "needs a tensor"),
         (lambda net, x: net.add(ADD, x, x, name=3), "must be a string"),
         (lambda net, x: net.input(X, name=["x"]), "must be a string"),

@@ -201,3 +201,8 @@ def test_a_damaged_file_gives_a_result_or_our_error(tmp_path):
         with suppress(opsapi.OpsapiError):
             ran += len(opsapi.load(damaged, backend="numpy").execute(*feeds.values()))
     assert 0 < ran < 8 * DRAWS
+
+
+def test_the_standard_backend_refuses_a_path():
+    with pytest.raises(opsapi.ArgumentTypeError, match="needs a ModelProto"):
+        onnx_backend.prepare("model.onnx")
