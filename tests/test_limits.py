@@ -319,3 +319,14 @@ def test_a_long_fold_is_not_repeated_for_each_use(monkeypatch):
     x, end = g.input(np.ones(2000, "f")), negated(g, np.ones(2000, "f"), 20)
     (y,) = g.run(g.Sum(x, *(g.Neg(end) for _ in range(20))))
     assert set(y) == {-19} and len(folded) == 40
+
+
+def test_the_compiler_declines_to_copy_weights_again_and_again(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_VALUES", 16)
+    g = Graph()
+    y, weights = g.input(X), g.Identity(np.eye(4, dtype="f"))
+    for _ in range(17):
+        y = g.MatMul(y, weights)
+    with pytest.raises(BackendError, match="shared weights"):
+        load(g.model(), "cpu")
+    np.testing.assert_array_equal(load(g.model(), ["cpu", "numpy"]).execute(X)[0], X)

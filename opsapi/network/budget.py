@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from opsapi import limits
-from opsapi.errors import ArgumentError, ModelError
+from opsapi.errors import ArgumentError, ModelError, TooLargeError
+from opsapi.network.evaluation import stored
 from opsapi.network.graph import Layer, Tensor
 from opsapi.network.stretches import last_uses
 
 _STEPS_OF_A_VALUE = 8
 """Writing a value takes about as long as this many multiply-adds."""
+_FREE_COPIES = 16
+"""Weights may be copied so many times over, however large they are."""
 
 
 class Budget:
@@ -81,6 +84,20 @@ class Budget:
         if count > (most := limits.TENSORS_HELD * self._most):
             excess = limits.over("TENSORS_HELD", most)
             raise ModelError(f"it holds {count:,} values at once, {excess}")
+
+
+def check_copies(layers: Sequence[Layer]) -> None:
+    """Decline to compile layers that share weights, if each one's copy is too much."""
+    products = (x for x in layers if hasattr(x.descriptor, "multiply_adds"))
+    uses = [x for layer in products for x in layer.operands if x.decided]
+    if (count := _values(uses)) <= (most := limits.TENSORS_HELD * limits.FREE_VALUES):
+        return
+    arrays = {w.ctypes.data: w for w in map(stored, dict.fromkeys(uses))}
+    if count > _FREE_COPIES * sum(w.size for w in arrays.values()):
+        raise TooLargeError(
+            f"its layers would keep {count:,} values in copies of shared weights, "
+            + limits.over("TENSORS_HELD", most)
+        )
 
 
 def _values(tensors: Iterable[Tensor]) -> int:

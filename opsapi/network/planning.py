@@ -11,6 +11,7 @@ from opsapi.arrays import quietly
 from opsapi.backends import Backend, Runner
 from opsapi.backends.registry import Absent
 from opsapi.errors import BackendError, TooLargeError, TraceError
+from opsapi.network.budget import check_copies
 from opsapi.network.builder import Network
 from opsapi.network.control import hosted
 from opsapi.network.evaluation import binder
@@ -145,6 +146,8 @@ class Plan:
         )
         stretch = Stretch(layers, inputs, outputs, self.function_of, identity)
         try:
+            if backend.compiles:
+                check_copies(layers)
             runner = backend.prepare(*stretch.task())
         except BackendError as error:
             raise _Declined(backend, error) from None
