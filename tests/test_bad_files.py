@@ -191,3 +191,12 @@ def test_an_archive_is_not_expanded_without_end(method, cause, tmp_path):
         np.lib.format.write_array_header_1_0(member, header)
     with pytest.raises(ArgumentError, match=cause):
         readers.read_dump(path)
+
+
+def test_a_vast_header_is_not_read(tmp_path):
+    (path := tmp_path / "output.npy").write_bytes(b"\x93NUMPY\2\0\0\0\0\x80")
+    with pytest.raises(ArgumentError, match="header has 2,147,483,648 bytes"):
+        readers.read_dump(path)
+    with path.open("wb") as file:
+        np.lib.format.write_array(file, np.zeros((1, 40), np.int8), version=(2, 0))
+    readers.read_dump(path)

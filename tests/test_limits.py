@@ -330,3 +330,14 @@ def test_the_compiler_declines_to_copy_weights_again_and_again(monkeypatch):
     with pytest.raises(BackendError, match="shared weights"):
         load(g.model(), "cpu")
     np.testing.assert_array_equal(load(g.model(), ["cpu", "numpy"]).execute(X)[0], X)
+
+
+def test_changes_to_a_long_sequence_count_as_layers(monkeypatch):
+    monkeypatch.setattr(limits, "LAYERS", 1024)
+    g = Graph()
+    items = g.SplitToSequence(g.input(np.ones(1024, "f")))
+    for _ in range(300):
+        items = g.SequenceErase(g.SequenceInsert(items, "x0"))
+    g.SequenceLength(items)
+    with pytest.raises(ModelError, match="model's layers"):
+        g.run()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import zipfile
@@ -46,9 +47,7 @@ class Stored:
         self._file, self._path = file, path
         self._whole: Array = None
         with parsing(path):
-            first = npy.read_magic(file) == (1, 0)
-            header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            self.shape, self._by_columns, self._dtype = header(file)
+            self.shape, self._by_columns, self._dtype = _header(file)
 
     @property
     def nbytes(self) -> int:
@@ -71,6 +70,15 @@ class Stored:
             if len(data) < size:
                 raise EOFError
             return _native(np.frombuffer(data, self._dtype).reshape(shape))
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    if npy.read_magic(file) == (1, 0):
+        return npy.read_array_header_1_0(file)
+    # NumPy would read up to 4 GiB, and only then refuse the length.
+    if (length := int.from_bytes(start := file.read(4), "little")) >= 2**16:
+        raise ValueError(f"its header has {length:,} bytes")
+    return npy.read_array_header_2_0(io.BytesIO(start + file.read(length)))
 
 
 def _native(x: Array) -> Array:

@@ -44,10 +44,14 @@ class Budget:
             self._held += _values(layer.outputs)
             self._check_held(self._held)
         else:
-            self._layers += limits.as_layers(len(layer.inputs) + len(layer.outputs))
+            self.count(limits.as_layers(len(layer.inputs) + len(layer.outputs)))
             for y in layer.outputs:  # Folding keeps all that leads to a constant.
                 if y.decided:
                     self.hold(y)
+
+    def count(self, layers: int) -> None:
+        """Count layers, or refuse them. Those of a run are held to `TRIPS` instead."""
+        self._layers += 0 if self._running else layers
         if self._layers > limits.LAYERS:
             raise ArgumentError(f"the model's layers are {limits.over('LAYERS')}")
 

@@ -17,6 +17,8 @@ from opsapi.formats.onnx.node import Item, Node, Results, TensorList, importer
 from opsapi.network import Tensor
 from opsapi.workloads import Concat, Stack
 
+_ITEMS_OF_A_LAYER = 512
+
 
 def _held(x: Tensor) -> Item:
     return lambda reader: x
@@ -80,16 +82,24 @@ def _position(node: Node, k: int, count: int) -> int:
     return position + length * (position < 0)
 
 
+def _copied(node: Node) -> list[Item]:
+    """Copy a sequence. Each change keeps its own copy, so a long one counts."""
+    items = list(node.inputs[0].items)
+    if budget := node.net.budget:
+        budget.count(len(items) // _ITEMS_OF_A_LAYER)
+    return items
+
+
 @importer("SequenceInsert", since=11)
 def _insert(node: Node) -> Results:
-    items, x = list(node.inputs[0].items), node.inputs[1]
+    items, x = _copied(node), node.inputs[1]
     items.insert(_position(node, 2, len(items) + 1), _held(x))
     return TensorList(items)
 
 
 @importer("SequenceErase", since=11)
 def _erase(node: Node) -> Results:
-    items = list(node.inputs[0].items)
+    items = _copied(node)
     del items[_position(node, 1, len(items))]
     return TensorList(items)
 
