@@ -246,6 +246,7 @@ def test_functions_are_measured_before_they_are_copied(
 
 
 def test_a_subgraph_counts_its_operands_in_each_call(monkeypatch):
+    pytest.importorskip("ai_edge_litert")
     monkeypatch.setattr(limits, "LAYERS", 9)
     x, y = (files.Tensor(np.ones(n, "f")) for n in (1, 80))
     joined = files.Operator("CONCATENATION", [x] * 80, [y], "ConcatenationOptions")
