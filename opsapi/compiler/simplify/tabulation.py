@@ -46,7 +46,7 @@ class Tabulator:
 
         region, sources = _region(node, lambda n: not _is_byte(n))
         if node.op == "select" or len(sources) > 1:
-            # As in x * sigmoid(x), the others may all be made from one of them.
+            # As in x * table[x], the others may all be made from one of them.
             deeper = (
                 _region(node, partial(is_not, x), tables=True) for x in sources[:4]
             )
